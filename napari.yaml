@@ -1,0 +1,2 @@
+name: napari-photoncraft
+display_name: Photoncraft

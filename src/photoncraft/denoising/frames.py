@@ -1,0 +1,83 @@
+"""Counts to photons and back, and the pixels that make the trip unchanged."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from photoncraft.noise.missing import fill, missing_pixels
+from photoncraft.noise.model import NoiseModel
+
+FEW_PHOTONS = 60  # in a detector's whole range
+IMPOSSIBLE = -12  # photons. Read noise of any size reaches this only 7 standard deviations out
+
+
+class Frame(NamedTuple):
+    """Each array is (colours, Y, X)."""
+
+    counts: np.ndarray  # float32, without transparency, gaps filled
+    is_blank: bool  # it says nothing about its neighbours in time
+    raw: np.ndarray | None = None  # with `untouched`, only where `restore` has work to do
+    untouched: np.ndarray | None = None  # missing or blank: these keep their raw values
+
+
+@dataclass(frozen=True)
+class Units:
+    """The noise models of a frame's colour planes."""
+
+    noise: list[NoiseModel]
+    strength: float = 1.0
+
+    def _line(self, like: Tensor) -> Tensor:
+        values = [[noise.zero for noise in self.noise], [noise.photon * self.strength for noise in self.noise]]
+        return torch.tensor(values, dtype=torch.float32).to(like.device, non_blocking=True)[..., None, None]
+
+    def photons(self, counts: Tensor) -> Tensor:
+        zero, photon = self._line(counts)
+        return (counts - zero) / photon
+
+    def counts(self, photons: Tensor) -> Tensor:
+        zero, photon = self._line(photons)
+        return torch.addcmul(zero, photons, photon)
+
+    def prepare(self, raw: np.ndarray) -> Frame:
+        counts = raw[: len(self.noise)].astype("f4", order="C")
+        untouched, blanks, is_plain = np.zeros(counts.shape, bool), 0, len(raw) == len(counts)
+        for index, noise in enumerate(self.noise):
+            if (missing := _unmeasured(raw[index], counts[index], noise)) is not None:
+                counts[index] = noise.zero if missing.all() else fill(counts[index], missing)
+                untouched[index] = missing
+            highest = counts[index].max()
+            if counts[index].min() == highest and (counts[index].size > 8 or missing is not None):
+                untouched[index], blanks = True, blanks + 1
+            is_plain &= highest < _limit(raw.dtype, noise) and missing is None and not blanks
+        return Frame(counts, False) if is_plain else Frame(counts, blanks == len(counts), raw, untouched)
+
+    def restore(self, frame: Frame, region: tuple[slice, slice], denoised: np.ndarray) -> np.ndarray:
+        """The finished region: denoised counts, with missing and saturated pixels and transparency as they came."""
+        if frame.raw is None or frame.untouched is None:
+            return denoised
+        out = frame.raw[(..., *region)].astype("f4")
+        for index, noise in enumerate(self.noise):
+            keep, limit = frame.untouched[(index, *region)], _limit(frame.raw.dtype, noise)
+            if (saturated := out[index] == limit).any():
+                if limit - noise.zero < FEW_PHOTONS * noise.gain:  # noise alone takes scattered pixels to the limit
+                    saturated = ndimage.maximum_filter(ndimage.minimum_filter(saturated, 3), 3)
+                keep = keep | saturated
+            np.copyto(out[index], np.minimum(denoised[index], np.maximum(out[index], limit)), where=~keep)
+        return out
+
+
+def _limit(dtype: np.dtype, noise: NoiseModel) -> np.float32:
+    widest = np.iinfo(dtype).max if dtype.kind in "iu" else np.inf
+    return np.float32(widest if noise.saturation is None else noise.saturation)
+
+
+def _unmeasured(raw: np.ndarray, counts: np.ndarray, noise: NoiseModel) -> np.ndarray | None:
+    missing, impossible = missing_pixels(raw), noise.zero + IMPOSSIBLE * noise.photon
+    if counts.min() >= impossible:
+        return missing
+    return counts < impossible if missing is None else missing | (counts < impossible)

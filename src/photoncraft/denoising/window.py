@@ -1,0 +1,79 @@
+"""The sliding window of frames that pooling over time draws on."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from photoncraft.denoising.frames import Frame, Units
+from photoncraft.models.network import REACH, RINGS, Rings
+
+Pool = Literal["both", "past", "none"]
+POOLS: tuple[Pool, ...] = ("both", "past", "none")
+
+
+def ring_offsets(pool: Pool, step: int, reach: int = REACH) -> list[list[int]]:
+    """The frames in each ring, relative to the centre, when frames `step` apart have independent noise."""
+    signs = {"both": (-1, 1), "past": (-1, 0), "none": (0, 0)}[pool]
+    distances = [range(near * step, min(far * step, reach) + 1, step) for near, far in RINGS]
+    return [[sign * distance for distance in ring if sign] for ring in distances for sign in signs]
+
+
+class Window:
+    """Holds the photons of a run of frames on the device. A frame is read and converted once, then reused."""
+
+    def __init__(
+        self, read: Callable[[int], Frame], length: int, units: Units, offsets: list[list[int]], batch: int,
+        device: torch.device,
+    ) -> None:  # fmt: skip
+        self.read, self.length, self.units, self.offsets, self.device = read, length, units, offsets, device
+        every = [0, *(offset for ring in offsets for offset in ring)]
+        self.before, self.after = -min(every), max(every)
+        self.slots = min(length, self.before + batch + self.after)
+        self.held: list[tuple[int, Frame] | None] = [None] * self.slots
+        self.photons = torch.empty(0)
+
+    def times_for(self, centres: Sequence[int]) -> range:
+        return range(max(centres[0] - self.before, 0), min(centres[-1] + self.after + 1, self.length))
+
+    def holds(self, time: int) -> bool:
+        held = self.held[time % self.slots]
+        return held is not None and held[0] == time
+
+    def load(self, time: int, frame: Frame) -> None:
+        counts = torch.from_numpy(frame.counts)
+        if not len(self.photons):
+            self.photons = torch.zeros(self.slots, *counts.shape, device=self.device)
+        if self.device.type == "cuda":
+            counts = counts.pin_memory()
+        self.photons[time % self.slots] = self.units.photons(counts.to(self.device, non_blocking=True))
+        self.held[time % self.slots] = time, frame._replace(counts=frame.counts[:0].copy())
+
+    def cover(self, centres: Sequence[int]) -> None:
+        for time in self.times_for(centres):
+            if not self.holds(time):
+                self.load(time, self.read(time))
+
+    def frame(self, time: int) -> Frame:
+        held = self.held[time % self.slots]
+        assert held is not None and held[0] == time
+        return held[1]
+
+    def centres(self, times: Sequence[int]) -> Tensor:
+        return torch.stack([self.photons[time % self.slots] for time in times])
+
+    def rings(self, times: Sequence[int], rows: slice, columns: slice) -> Rings | None:
+        """The ring means of each frame and colour plane, by one matrix product that reads each neighbour once."""
+        members = np.zeros((len(times), len(self.offsets), self.slots), "f4")
+        for index, time in enumerate(times):
+            for ring, offsets in enumerate(self.offsets):
+                neighbours = [time + offset for offset in offsets if 0 <= time + offset < self.length]
+                members[index, ring, [t % self.slots for t in neighbours if not self.frame(t).is_blank]] = 1
+        if not members.any():
+            return None
+        weights = torch.from_numpy(members).to(self.device, non_blocking=True)
+        counts, part = weights.sum(2, keepdim=True), self.photons[..., rows, columns]
+        means = ((weights / counts.clamp(min=1)).flatten(0, 1) @ part.flatten(1)).view(len(times), -1, *part.shape[1:])
+        return Rings(means.transpose(1, 2).flatten(0, 1), counts.repeat_interleave(part.shape[1], 0)[..., None])

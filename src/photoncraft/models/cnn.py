@@ -1,0 +1,79 @@
+"""The patch-craft paper's two bias-free networks, after Mohan et al. (2020)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from photoncraft.models.network import Estimate, Network, Rings
+from photoncraft.models.planes import local_mean
+
+BASELINE_BOX = 15
+
+
+def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1, dilation: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, dilation * (size - 1) // 2, dilation, bias=False)
+
+
+class BiasFree(Network):
+    """Predicts the noise. With no bias it ignores scale, and with the baseline taken off it ignores offset too."""
+
+    is_blind = True
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def config(self) -> dict[str, Any]:
+        return {"channels": self.channels}
+
+    def predict_noise(self, detail: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, frames: Tensor, rings: Rings | None = None) -> Estimate:
+        detail = frames - local_mean(frames, BASELINE_BOX)
+        return Estimate(frames - self.predict_noise(detail.contiguous(memory_format=torch.channels_last)).float())
+
+
+class DnCNN(BiasFree):
+    """20 layers of 64 channels."""
+
+    architecture, halo = "dncnn", 28
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+        hidden = [_convolution(64, 64) for _ in range(18)]
+        self.layers = nn.ModuleList([_convolution(channels, 64), *hidden, last := _convolution(64, channels)])
+        with torch.no_grad():  # starting near the identity, it trains without batch normalisation
+            for layer in hidden:
+                layer.weight.mul_(0.3).add_(nn.init.dirac_(torch.empty_like(layer.weight)))
+            last.weight.mul_(0.1)
+
+    def predict_noise(self, detail: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        for layer in hidden:
+            detail = layer(detail).relu_()
+        return last(detail)
+
+
+class UNet(BiasFree):
+    """One halving, then dilations of 1, 2 and 4."""
+
+    architecture, halo = "unet", 32
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+        self.head = nn.ModuleList([_convolution(channels, 32, 5), _convolution(32, 32)])
+        self.body = nn.ModuleList([_convolution(32, 64, 3, 2), *(_convolution(64, 64, dilation=d) for d in (1, 2, 4))])
+        self.up = nn.ConvTranspose2d(64, 64, 4, 2, 1, bias=False)
+        self.merge, self.tail = _convolution(96, 32), _convolution(32, channels, 5)
+
+    def predict_noise(self, detail: Tensor) -> Tensor:
+        fine = detail
+        for layer in self.head:
+            fine = layer(fine).relu_()
+        coarse = fine
+        for layer in self.body:
+            coarse = layer(coarse).relu_()
+        coarse = self.up(coarse).relu_()[..., : fine.shape[2], : fine.shape[3]]
+        return self.tail(self.merge(torch.cat([coarse, fine], 1)).relu_())

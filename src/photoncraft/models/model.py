@@ -1,0 +1,75 @@
+"""A model is a network with its card, and is stored as one safetensors file."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from photoncraft.files import PathLike, staged
+from photoncraft.models.cnn import DnCNN, UNet
+from photoncraft.models.network import Network
+from photoncraft.models.trdpd import Trdpd
+
+FORMAT_VERSION = 1
+ARCHITECTURES: dict[str, type[Network]] = {kind.architecture: kind for kind in (Trdpd, UNet, DnCNN)}
+
+
+class ModelFileError(ValueError):
+    pass
+
+
+@dataclass(eq=False)
+class Model:
+    """A denoiser's weights, and a `card` that says how they came about (see docs/models.md)."""
+
+    network: Network = field(repr=False)
+    name: str
+    card: dict[str, Any] = field(default_factory=dict, repr=False)
+    path: Path | None = None  # where it was last saved or loaded
+
+    @property
+    def verdict(self) -> str:
+        """What retraining achieved, in one sentence. Empty for a model that was not retrained."""
+        return self.card.get("retraining", {}).get("verdict", "")
+
+    @property
+    def weights_hash(self) -> str:
+        """SHA-256 over the name and little-endian float32 values of each array, in order of name."""
+        digest = hashlib.sha256()
+        for name, values in sorted(self.network.weights().items()):
+            digest.update(name.encode() + values.numpy(force=True).astype("<f4").tobytes())
+        return digest.hexdigest()
+
+    def to_bytes(self) -> bytes:
+        header = {"format": FORMAT_VERSION, "architecture": self.network.architecture, "config": self.network.config()}
+        arrays = {name: values.cpu().contiguous() for name, values in self.network.weights().items()}
+        return save(arrays, {"photoncraft": json.dumps(header | {"card": self.card})})
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        with staged(Path(path), overwrite=overwrite) as draft:
+            draft.write_bytes(self.to_bytes())
+        self.path = Path(path)
+
+
+def read_model(path: Path) -> Model:
+    try:
+        with safe_open(path, "pt") as file:
+            text, arrays = (file.metadata() or {}).get("photoncraft"), {k: file.get_tensor(k) for k in file.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
+        raise ModelFileError(f"{path} is cut short, or is not a model file ({error}). Copy it again.") from error
+    if text is None:
+        raise ModelFileError(f"{path} holds another program's weights, not a Photoncraft model.")
+    try:
+        header = json.loads(text)
+        if header["format"] > FORMAT_VERSION or header["architecture"] not in ARCHITECTURES:
+            raise ModelFileError(f"{path} was saved by a newer Photoncraft. Upgrade to open it.")
+        network, card = ARCHITECTURES[header["architecture"]].from_weights(header["config"], arrays), {**header["card"]}
+    except (KeyError, TypeError, json.JSONDecodeError, RuntimeError) as error:
+        raise ModelFileError(f"{path} is damaged: its weights and its description do not agree.") from error
+    if not all(values.isfinite().all() for values in arrays.values()):
+        raise ModelFileError(f"{path} is damaged: some of its weights are not numbers.")
+    return Model(network.eval(), path.stem, card, path)

@@ -1,0 +1,82 @@
+"""The noise's power at each spatial frequency, told apart from the scene's."""
+
+import numpy as np
+from scipy import ndimage
+
+from photoncraft.noise.sampling import BLOCK, RADIUS
+
+BANDS = [RADIUS > 5, (RADIUS == 4) | (RADIUS == 5), RADIUS == 3, RADIUS == 2, RADIUS == 1]  # fine to coarse
+COARSE = (RADIUS > 0) & (RADIUS < 3)
+_AROUND = np.array([[[1, 1, 1], [1, 0, 1], [1, 1, 1]]], float)
+
+
+def around(values: np.ndarray) -> np.ndarray:
+    """The mean of each block's neighbours, whose noise is not the block's own."""
+    known = np.isfinite(values)
+    total, count = (ndimage.correlate(x, _AROUND, mode="constant") for x in (np.where(known, values, 0), known * 1.0))
+    return np.divide(total, count, out=values.copy(), where=count > 0)
+
+
+def noise_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """From blocks' power, the spectrum relative to the `fitted` coefficients, whose power is `expected`.
+
+    Each band is measured where the block's other bands and its neighbours are calmest, so the choice does not bias it.
+    """
+    nearby = (around(power[..., COARSE].mean(-1)) / around(expected))[usable]
+    power, expected = power[usable], expected[usable]
+    lit = power.any((1, 2))
+    spectrum, values, is_white = np.ones((BLOCK, BLOCK)), [], True
+    for band in BANDS if lit.any() else ():
+        own = power[:, COARSE & ~band].mean(-1) / expected
+        order = np.flatnonzero(lit)[np.argsort((own * nearby)[lit] + 0.25 * nearby[lit] ** 2, kind="stable")]
+        count = max(len(order) // 20, min(len(order) // 2, 60), 1)
+        calmest, calmest_error = _mean_spectrum(power[order[:count]], expected[order[:count]], fitted)
+        calm, calm_error = _mean_spectrum(power[order[: 5 * count]], expected[order[: 5 * count]], fitted)
+        # Noise is the same in calm blocks as in the calmest, and the many measure it better. What rises is scene.
+        has_scene = calm[band].mean() > calmest[band].mean() * (1 + 2 * calmest_error / band.sum() ** 0.5)
+        shape, error = (calmest, calmest_error) if has_scene else (calm, calm_error)
+        value = shape[band].mean()
+        if has_scene and len(values) > 1 and values[1] < 1.2 * values[0]:  # flat so far: the calmest hold scene too
+            value = max(value * max(value / calm[band].mean(), 0.6), min(value, values[-1]))
+        if has_scene and len(values) > 2:  # noise levels off towards coarse scales, where a scene's power climbs
+            value = min(value, values[-1] * max(values[-1] / values[-2], 1) ** 0.7)
+        is_white &= abs(value - 1) < 0.05 + 3 * error / band.sum() ** 0.5
+        spectrum[band] = shape[band] * value / max(shape[band].mean(), 1e-12)
+        values.append(max(value, 1e-6))
+    spectrum[0, 0] = max(spectrum[0, 1], spectrum[1, 0])
+    return np.ones_like(spectrum) if is_white else spectrum
+
+
+def sparse_spectrum(power: np.ndarray, expected: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """From blocks of scattered photons, which show no scene. There a calm block is only one that photons missed."""
+    spectrum, error = _mean_spectrum(power, expected, fitted)
+    spectrum[0, 0] = max(spectrum[0, 1], spectrum[1, 0])
+    is_white = all(abs(spectrum[band].mean() - 1) < 0.1 + 4 * error / band.sum() ** 0.5 for band in BANDS)
+    return np.ones_like(spectrum) if is_white else spectrum
+
+
+def _mean_spectrum(power: np.ndarray, expected: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, float]:
+    """The spectrum, and one coefficient's relative standard error."""
+    weight = 1 / (expected + expected.mean())
+    spectrum, share = np.tensordot(weight, power, 1), weight * expected
+    if not spectrum[fitted].any():
+        return np.ones_like(spectrum), 1.0
+    return spectrum / spectrum[fitted].mean(), float(np.sqrt(2 * (share**2).sum()) / share.sum())
+
+
+def correlation_of(spectrum: np.ndarray) -> np.ndarray:
+    """The correlation at [rows apart, columns apart], up to half a block."""
+    weights = np.cos(np.pi * np.outer(np.arange(BLOCK // 2 + 1), np.arange(BLOCK)) / BLOCK)
+    weights[:, 0] /= 2
+    weights = np.c_[weights, np.cos(np.pi * np.arange(BLOCK // 2 + 1)) / 2]  # the trapezoid rule up to Nyquist
+    covariance = weights @ np.pad(spectrum, (0, 1), "edge") @ weights.T
+    return covariance / covariance[0, 0]
+
+
+def spread_of(spectrum: np.ndarray) -> float:
+    """The white noise that hides structure as much as this does, over one pixel's variance."""
+    coarse = np.mean([spectrum[band].mean() for band in BANDS[-2:]]) / spectrum.mean()
+    # The model has learned to cope with a slight blur of the noise. Past that it needs a generous level.
+    blurred = min(coarse**1.4, (coarse / 1.3) ** 3)
+    striped = max(spectrum[3:, 0].mean(), spectrum[0, 3:].mean()) / spectrum.mean()
+    return float(max(1, blurred, min(striped**0.8, (striped / 1.5) ** 3)))

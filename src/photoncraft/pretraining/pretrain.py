@@ -1,0 +1,96 @@
+"""Training a shipped model's recipe on folders of clean images, with checkpoints."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from photoncraft.devices import choose_device
+from photoncraft.files import staged
+from photoncraft.models.catalogue import load_model
+from photoncraft.models.model import Model
+from photoncraft.models.network import Network, Rings
+from photoncraft.pretraining.recipes import RECIPES
+from photoncraft.progress import Progress, Task
+from photoncraft.training.loop import Budget, Trainer, trapezoid
+from photoncraft.training.soap import Soap
+
+CHECKPOINT_SECONDS = 60
+
+
+def pretraining(
+    recipe: str,
+    folders: list[Path],
+    *,
+    steps: int | None = None,
+    rate: float | None = None,
+    start: str | Model | None = None,
+    checkpoint: Path | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> Task[Model]:
+    """Train from scratch or from `start`. A run that finds its `checkpoint` goes on from there, to the same end."""
+    if recipe not in RECIPES:
+        raise ValueError(f"There is no recipe {recipe!r}. Choose from {', '.join(RECIPES)}.")
+    plan, where = RECIPES[recipe], choose_device(device).torch
+    budget, rate = Budget(plan.steps if steps is None else steps), rate or plan.rate
+    origin = load_model(start) if start else None
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        network = plan.network()
+    settings = {"recipe": recipe, "data": [folder.resolve().name for folder in folders], "steps": budget.steps}
+    settings |= {"rate": rate, "seed": seed, "start": origin.name if origin else None}
+    if origin:
+        _start_from(network, origin)
+    draw = plan.batches(folders)
+    trainer = Trainer(network.to(where), Soap(network.parameters(), rate), trapezoid(rate, warm_up=50))
+    if checkpoint and checkpoint.exists():
+        trainer.restore(_read_checkpoint(checkpoint, settings))
+
+    def loss(step: int) -> Tensor:
+        batch = draw(np.random.default_rng([seed, step]))
+        rings = batch.rings and Rings(*(part.to(where) for part in batch.rings))
+        with torch.autocast("cuda", torch.bfloat16, enabled=where.type == "cuda" and network.is_blind):
+            estimate = network(batch.noisy.to(where), rings).photons
+        error = (estimate - batch.clean.to(where)).square().mean((1, 2, 3))
+        return 10 * (error + batch.floor.to(where)).log10().mean()
+
+    saved_at = time.monotonic()
+    for step in trainer.run(loss, budget):
+        if checkpoint and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            with staged(checkpoint, overwrite=True) as draft:
+                save_file(trainer.state(), draft, {"settings": json.dumps(settings)})
+            saved_at = time.monotonic()
+        yield Progress(f"Training {recipe}", step.spent, 1, step)
+    return Model(network.cpu().copy(), recipe, {"pretraining": settings})
+
+
+def _start_from(network: Network, origin: Model) -> None:
+    """Copy weights over. A colour network starts as the grey one applied to the mean of its channels."""
+    weights, given = network.weights(), origin.network.weights()
+    for name, own in weights.items():
+        if name in given and given[name].shape == own.shape:
+            weights[name] = given[name]
+        elif name in given and network.channels == 3 and origin.network.channels == 1:
+            is_input = own.shape[1] == 3
+            colour = own - own.mean(int(is_input), keepdim=True)  # random, so that colour has something to learn from
+            weights[name] = given[name] / (3 if is_input else 1) + 0.3 * given[name].std() * colour / colour.std()
+        else:
+            raise ValueError(f"{origin.name} has another architecture than this recipe, so cannot be its start.")
+    network.load_weights(weights)
+
+
+def _read_checkpoint(path: Path, settings: dict[str, Any]) -> dict[str, Tensor]:
+    try:
+        with safe_open(path, "pt") as file:
+            if (file.metadata() or {}).get("settings") != json.dumps(settings):
+                raise ValueError(f"{path} is from a run with other settings. Repeat them, or delete it to start anew.")
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise ValueError(f"The checkpoint {path} is damaged. Delete it to start anew.") from error
