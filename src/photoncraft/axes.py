@@ -29,7 +29,8 @@ class Layout:
     @property
     def image(self) -> tuple[int, int]:
         """The axes of rows and columns. In an XZ scan, Z serves as Y."""
-        is_xz = "Y" not in self.axes or self.length(self.find("Y")) == 1 < self.length(self.find("Z"))
+        is_flat = self.length(self.find("Y")) == 1 < self.length(self.find("Z"))
+        is_xz = "Y" not in self.axes or is_flat or self.axes.endswith("ZX")
         return self.axes.index("Z" if is_xz else "Y"), self.axes.index("X")
 
     @property

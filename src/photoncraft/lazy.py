@@ -43,15 +43,15 @@ class LazyArray:
         outer = [axis for axis in range(self.ndim) if axis not in self.whole]
         out = np.empty([indices.size for indices in chosen], self.dtype)
         crop = tuple(parts[axis] for axis in self.whole)
-        for place in self._order(out.shape, outer):
+        for place in self._order(out.shape):
             plane = self.fetch(tuple(int(chosen[axis].flat[place[axis]]) for axis in outer))
             out[place] = plane.reshape([self.shape[axis] for axis in self.whole])[crop].reshape(out[place].shape)
         return out.reshape([indices.size for indices in chosen if indices.ndim])[()]
 
     def planes(self) -> Generator[tuple[Key, np.ndarray]]:
         """Every plane with its index, in whatever order is quickest."""
-        return ((key, self[key]) for key in plane_keys(self.shape, self.whole))
+        return ((key, self[key]) for key in self._order(self.shape))
 
-    def _order(self, shape: tuple[int, ...], outer: list[int]) -> Iterator[Any]:
+    def _order(self, shape: tuple[int, ...]) -> Iterator[Any]:
         """The order in which planes are best fetched."""
         return plane_keys(shape, self.whole)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ class Stack:
     data: Any = field(repr=False)
     axes: str  # a letter for each axis, "?" where the file does not say
     scale: dict[str, float] = field(default_factory=dict)  # by axis letter: pixel size, plane spacing, frame interval
-    units: dict[str, str] = field(default_factory=dict)  # by axis letter: "µm" for lengths and "s" for time
+    units: dict[str, str] = field(default_factory=dict)  # by axis letter, such as "µm" or "s"
     channel_names: tuple[str, ...] = ()
     name: str = ""
     sources: tuple[Path, ...] = ()  # the files or folders that it is read from
@@ -49,6 +49,14 @@ class Stack:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self[...], dtype, copy=copy or None)
+
+    def relabelled(self, axes: str) -> "Stack":
+        """With other letters. An axis keeps its calibration unless it turns from a length into a time or back."""
+        pairs = zip(self.axes, axes, strict=True)
+        old = {new: was for was, new in pairs if was == new or (was in "ZYX" and new in "ZYX")}
+        scale = {new: self.scale[was] for new, was in old.items() if was in self.scale}
+        units = {new: self.units[was] for new, was in old.items() if was in self.units}
+        return replace(self, axes=axes, scale=scale, units=units)
 
     def layout(self, axes: str | None = None, shortest_time: int = SHORTEST_GUESSED_TIME) -> Layout:
         return settle_axes(self, axes, self.axes, shortest_time)

@@ -1,7 +1,6 @@
 """Denoising a dask array chunk by chunk, with the noise measured once."""
 
 import uuid
-import warnings
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -26,15 +25,14 @@ class Job:
     @classmethod
     def of(cls, denoiser: Denoiser, device: str) -> "Job":
         options = {name: getattr(denoiser, name) for name in ("model", "noise", "strength", "pool")}
-        return cls(denoiser.layout, options | {"dark": denoiser.pattern, "device": device})
+        return cls(denoiser.layout, options | {"dark": denoiser.pattern, "device": device, "cautious": False})
 
     def denoise(self, block: np.ndarray, spans: list[range], lead: int) -> np.ndarray:
         """The result for `spans` of the stack, from a block that starts `lead` frames earlier and may run on."""
         layout, channel, time = self.layout, self.layout.find("C"), self.layout.time
         channels = range(1) if channel is None else spans[channel]
         noise = self.options["noise"][channels.start * layout.colours : channels.stop * layout.colours]
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # said once, when the job was made
-            denoiser = Denoiser(block, axes=replace(layout, shape=block.shape), **self.options | {"noise": noise})
+        denoiser = Denoiser(block, axes=replace(layout, shape=block.shape), **self.options | {"noise": noise})
         out = np.empty([len(span) for span in spans], "f4")
         for key, values in denoiser.planes(None if time is None else range(lead, lead + len(spans[time]))):
             out[tuple(part - lead if axis == time else part for axis, part in enumerate(key))] = values  # type: ignore[operator]

@@ -4,7 +4,7 @@ import hashlib
 import math
 import sys
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import lru_cache
@@ -87,7 +87,10 @@ def units_of(movie: Movie, noise: Sequence[NoiseModel], model: Model, strength: 
 
 
 class Denoiser:
-    """Takes the arguments of `denoise`, and holds the settled `layout`, `noise` models, `model` and `device`."""
+    """Takes the arguments of `denoise`, and holds the settled `layout`, `noise` models, `model` and `device`.
+
+    `caution` says if a retrained model does not suit this data. It is also a warning, unless `cautious` is off.
+    """
 
     def __init__(
         self,
@@ -100,6 +103,7 @@ class Denoiser:
         pool: Pool = "both",
         device: str | Device = "auto",
         dark: Any = None,
+        cautious: bool = True,
     ) -> None:
         if pool not in POOLS:
             raise ValueError(f"pool must be one of {', '.join(POOLS)}, not {pool!r}.")
@@ -116,7 +120,7 @@ class Denoiser:
         self._runner = Runner(self.model.network, choose_device(device))
         self.noise = noise_for(self.source, self.layout, noise)
         self.caution = self._caution() if noise is None or self.noise[0].measured else ""
-        if self.caution:
+        if self.caution and cautious:
             warnings.warn(self.caution, stacklevel=2)
         pixels = math.prod(self.layout.shape[axis] for axis in self.frame_axes)
         self._engine_at = lru_cache(int(np.clip(2**21 // pixels, 1, 8)))(lambda at: self.engine(self.movie_at(at)))
@@ -148,9 +152,23 @@ class Denoiser:
 
     def frame(self, position: Sequence[int], region: Region = WHOLE) -> Denoised:
         """The frame through a position (an index for every axis), or its (rows, columns) region, as (colours, Y, X)."""
+        if len(position) != len(self.layout.shape) or not all(0 <= i < n for i, n in zip(position, self.layout.shape, strict=True)):
+            raise ValueError(f"{tuple(position)} is not a position in a stack of shape {self.layout.shape}.")
         time = self.layout.time
         movie = tuple(0 if axis in (time, *self.frame_axes) else int(index) for axis, index in enumerate(position))
-        return self._engine_at(movie).frame(0 if time is None else int(position[time]), region)
+        return self._engine_at(movie).frame(self.time_at(position), region)
+
+    def time_at(self, position: Sequence[int]) -> int:
+        return 0 if self.layout.time is None else int(position[self.layout.time])
+
+    def lazily(self, compute: Callable[[tuple[int, ...]], np.ndarray]) -> LazyArray:
+        """An array of the stack's shape, from a function that gives the frame (colours, Y, X) through a position."""
+        return _FrameArray(self, compute)
+
+    def on(self, array: Any, axes: str, noise: Noise) -> "Denoiser":
+        """These settings on other data."""
+        options: dict[str, Any] = {"model": self.model, "strength": self.strength, "pool": self.pool}
+        return Denoiser(array, axes=axes, noise=noise, device=self.device, cautious=False, **options)
 
     def planes(self, times: range | None = None) -> Generator[tuple[Key, np.ndarray]]:
         """Every frame with its place in the stack, movie by movie, in constant memory."""
@@ -172,7 +190,7 @@ class Denoiser:
     def result(self, data: Any = None) -> Stack:
         """The result as a stack with the input's calibration: lazy, unless the `data` from `run` is given."""
         data = _DenoisedArray(self) if data is None else data
-        return replace(self.stack, data=data, axes=self.layout.axes, record=self.record())
+        return replace(self.stack.relabelled(self.layout.axes), data=data, record=self.record())
 
     def record(self) -> dict[str, Any]:
         """All that determines the result."""
@@ -186,21 +204,27 @@ class Denoiser:
         }
 
 
-class _DenoisedArray(LazyArray):
-    def __init__(self, denoiser: Denoiser) -> None:
-        super().__init__(denoiser.layout.shape, "f4", denoiser.frame_axes, self._denoise)
+class _FrameArray(LazyArray):
+    """An array of the stack's shape, each frame of which is computed from its position."""
+
+    def __init__(self, denoiser: Denoiser, compute: Callable[[tuple[int, ...]], np.ndarray]) -> None:
+        def fetch(index: tuple[int, ...]) -> np.ndarray:
+            outer = iter(index)
+            position = tuple(0 if axis in self.whole else next(outer) for axis in range(self.ndim))
+            return denoiser.movie_at(position).in_stack_order(compute(position))
+
+        super().__init__(denoiser.layout.shape, "f4", denoiser.frame_axes, fetch)
         self.denoiser = denoiser
 
-    def _denoise(self, index: tuple[int, ...]) -> np.ndarray:
-        outer = iter(index)
-        position = [0 if axis in self.whole else next(outer) for axis in range(self.ndim)]
-        return self.denoiser.movie_at(position).in_stack_order(self.denoiser.frame(position).values)
-
-    def _order(self, shape: tuple[int, ...], outer: list[int]) -> Iterator[Any]:
+    def _order(self, shape: tuple[int, ...]) -> Iterator[Any]:
         """Time runs fastest, so that the window slides."""
-        time = self.denoiser.layout.time
-        keys = super()._order(shape, outer)
-        return iter(sorted(keys, key=lambda key: [key[axis] for axis in outer if axis != time]))
+        slow = [axis for axis in range(self.ndim) if axis not in (self.denoiser.layout.time, *self.whole)]
+        return iter(sorted(super()._order(shape), key=lambda key: [key[axis] for axis in slow]))
+
+
+class _DenoisedArray(_FrameArray):
+    def __init__(self, denoiser: Denoiser) -> None:
+        super().__init__(denoiser, lambda position: denoiser.frame(position).values)
 
     def planes(self) -> Generator[tuple[Key, np.ndarray]]:
         """The next frames are computed while the caller writes these."""

@@ -26,10 +26,10 @@ class Window:
 
     def __init__(
         self, read: Callable[[int], Frame], length: int, units: Units, offsets: list[list[int]], batch: int,
-        device: torch.device,
+        device: torch.device, reach: int = 0,
     ) -> None:  # fmt: skip
         self.read, self.length, self.units, self.offsets, self.device = read, length, units, offsets, device
-        every = [0, *(offset for ring in offsets for offset in ring)]
+        every = [-reach, reach, *(offset for ring in offsets for offset in ring)]
         self.before, self.after = -min(every), max(every)
         self.slots = min(length, self.before + batch + self.after)
         self.held: list[tuple[int, Frame] | None] = [None] * self.slots

@@ -9,7 +9,7 @@ from photoncraft.axes import Layout
 from photoncraft.noise.line import Blocks, Line, Points, binned, fit_line
 from photoncraft.noise.model import NoiseModel
 from photoncraft.noise.sampling import FINEST, RADIUS, Plane, Sample, block_power, blocks, draw_sample
-from photoncraft.noise.spectrum import COARSE, around, correlation_of, noise_spectrum, sparse_spectrum, spread_of
+from photoncraft.noise.spectrum import COARSE, OBLIQUE, around, correlation_of, has_stripes, noise_spectrum, sparse_spectrum, spread_of
 from photoncraft.stack import Stack, as_stack, movies
 
 MIDDLE = (RADIUS > 2) & (RADIUS < 6) & (np.minimum(*np.indices(RADIUS.shape)) > 0)
@@ -120,6 +120,8 @@ def _fit_blocks(sample: Sample, saturation: float | None, floor: float, span: fl
             spectrum = sparse_spectrum(power[dim], expected[dim], band)
         else:
             spectrum = noise_spectrum(power, expected, chosen, band)
+            if has_stripes(spectrum):  # neighbours share a stripe, so choosing calm ones would favour weak stripes
+                spectrum = noise_spectrum(power, expected, chosen, band, telling=OBLIQUE)
         if spectrum.mean() < 40:
             break
     return line, points, spectrum

@@ -66,6 +66,24 @@ class NoiseModel:
         """One pixel's variance at a level, both in counts."""
         return self.gain * np.maximum(np.asarray(level, "f8") - self.zero, 0)
 
+    def correlation_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Between pixels this far apart. Past what was measured it is zero, except along stripes, which do not fade."""
+        known = np.pad(self.correlation, (0, 1))
+        for line in (known[0], known[:, 0]):
+            if len(line) > 4 and line[-2] > max(0.03, 0.7 * line[2]):
+                line[-1] = line[-2]
+        return known[np.minimum(abs(rows), known.shape[0] - 1), np.minimum(abs(columns), known.shape[1] - 1)]
+
+    def spectrum(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The power at each frequency of an image's `rfft2`, for noise of unit variance."""
+        apart = np.ix_(*((np.arange(side) + side // 2) % side - side // 2 for side in shape[-2:]))
+        return np.fft.rfft2(self.correlation_at(*apart)).real.clip(0)
+
+    def draw(self, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+        """Gaussian noise of unit variance with this correlation along the last two axes."""
+        white = np.fft.rfft2(random.standard_normal(shape))
+        return np.fft.irfft2(white * np.sqrt(self.spectrum(shape)), shape[-2:]).astype("f4")
+
     @property
     def is_correlated(self) -> bool:
         return bool(np.abs(np.ravel(self.correlation)[1:]).max(initial=0) > CORRELATED_FROM)
@@ -96,16 +114,16 @@ class NoiseModel:
 
 def common_noise(colours: list[NoiseModel]) -> list[NoiseModel]:
     """One unit for all colours, so that a network that sees them together sees their true proportions."""
-    photon = float(np.mean([noise.photon for noise in colours]))
-    variance = np.mean([noise.spread * noise.variance(noise.typical_level or noise.offset) for noise in colours])
+    gain, spread = (float(np.mean([getattr(noise, name) for noise in colours])) for name in ("gain", "spread"))
+    variance = np.mean([noise.variance(noise.typical_level or noise.offset) for noise in colours])
     level = np.mean([noise.typical_level or noise.offset for noise in colours])
-    zero = min(level - variance / photon, max(noise.zero for noise in colours))
-    return [replace(noise, gain=photon, spread=1, offset=zero, read_noise=0) for noise in colours]
+    zero = min(level - variance / gain, max(noise.zero for noise in colours))
+    return [replace(noise, gain=gain, spread=spread, offset=zero, read_noise=0) for noise in colours]
 
 
 def noise_difference(known: NoiseModel, other: NoiseModel) -> str:
     """How `other` differs enough to mislead a model that learned `known`. Empty where it does not."""
-    first, second = (np.pad(noise.correlation, (0, 3))[:3, :3] for noise in (known, other))
+    first, second = (noise.correlation_at(*np.indices((3, 3))) for noise in (known, other))
     if abs(first - second).max() > 0.2:
         return "neighbouring pixels are correlated in another way here"
     photons = [((noise.typical_level or 0) - noise.zero) / noise.photon for noise in (known, other)]

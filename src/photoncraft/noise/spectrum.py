@@ -1,12 +1,13 @@
 """The noise's power at each spatial frequency, told apart from the scene's."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from photoncraft.noise.sampling import BLOCK, RADIUS
 
 BANDS = [RADIUS > 5, (RADIUS == 4) | (RADIUS == 5), RADIUS == 3, RADIUS == 2, RADIUS == 1]  # fine to coarse
 COARSE = (RADIUS > 0) & (RADIUS < 3)
+OBLIQUE = (RADIUS < 4) & (np.minimum(*np.indices(RADIUS.shape)) > 0)  # blind to stripes along rows or columns
 _AROUND = np.array([[[1, 1, 1], [1, 0, 1], [1, 1, 1]]], float)
 
 
@@ -17,17 +18,17 @@ def around(values: np.ndarray) -> np.ndarray:
     return np.divide(total, count, out=values.copy(), where=count > 0)
 
 
-def noise_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+def noise_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray, telling: np.ndarray = COARSE) -> np.ndarray:
     """From blocks' power, the spectrum relative to the `fitted` coefficients, whose power is `expected`.
 
     Each band is measured where the block's other bands and its neighbours are calmest, so the choice does not bias it.
     """
-    nearby = (around(power[..., COARSE].mean(-1)) / around(expected))[usable]
+    nearby = (around(power[..., telling].mean(-1)) / around(expected))[usable]
     power, expected = power[usable], expected[usable]
     lit = power.any((1, 2))
     spectrum, values, is_white = np.ones((BLOCK, BLOCK)), [], True
     for band in BANDS if lit.any() else ():
-        own = power[:, COARSE & ~band].mean(-1) / expected
+        own = power[:, telling & ~band].mean(-1) / expected
         order = np.flatnonzero(lit)[np.argsort((own * nearby)[lit] + 0.25 * nearby[lit] ** 2, kind="stable")]
         count = max(len(order) // 20, min(len(order) // 2, 60), 1)
         calmest, calmest_error = _mean_spectrum(power[order[:count]], expected[order[:count]], fitted)
@@ -64,12 +65,16 @@ def _mean_spectrum(power: np.ndarray, expected: np.ndarray, fitted: np.ndarray) 
     return spectrum / spectrum[fitted].mean(), float(np.sqrt(2 * (share**2).sum()) / share.sum())
 
 
+def has_stripes(spectrum: np.ndarray) -> bool:
+    return any(lines[3:, 0].mean() > 1.4 * lines[3:, 1].mean() for lines in (spectrum, spectrum.T))
+
+
 def correlation_of(spectrum: np.ndarray) -> np.ndarray:
-    """The correlation at [rows apart, columns apart], up to half a block."""
-    weights = np.cos(np.pi * np.outer(np.arange(BLOCK // 2 + 1), np.arange(BLOCK)) / BLOCK)
-    weights[:, 0] /= 2
-    weights = np.c_[weights, np.cos(np.pi * np.arange(BLOCK // 2 + 1)) / 2]  # the trapezoid rule up to Nyquist
-    covariance = weights @ np.pad(spectrum, (0, 1), "edge") @ weights.T
+    """The correlation at [rows apart, columns apart]. The last entry stands for half a block and beyond."""
+    cosines, apart = fft.dct(np.eye(BLOCK), axis=0, norm="ortho"), abs(np.arange(BLOCK)[:, None] - np.arange(BLOCK))
+    power_from = [((cosines @ (apart.clip(max=BLOCK // 2) == lag)) * cosines).sum(1) for lag in range(BLOCK // 2 + 1)]
+    inverse = np.linalg.pinv(np.transpose(power_from))
+    covariance = inverse @ spectrum @ inverse.T
     return covariance / covariance[0, 0]
 
 

@@ -2,19 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from photoncraft.models.catalogue import PAPER
+from photoncraft.models.catalogue import DEFAULT, PAPER
 from photoncraft.models.cnn import DnCNN, UNet
 from photoncraft.models.network import Network, Rings
 from photoncraft.models.trdpd import Trdpd
-from photoncraft.pretraining.images import load_images, random_crops
+from photoncraft.pretraining.chance import Chance
+from photoncraft.pretraining.detector import expose, window_of
+from photoncraft.pretraining.images import load_images, random_crops, turned
+from photoncraft.pretraining.scenes import clip
+
+CLIPS = 6000  # each is made when first drawn and then kept, at 0.1 MB
 
 
 class Batch(NamedTuple):
@@ -60,7 +66,27 @@ def _gaussian_stills(channels: int, count: int, folders: list[Path]) -> Batches:
     return draw
 
 
-RECIPES: dict[str, Recipe] = {}
+def _time_lapses(folders: list[Path]) -> Batches:
+    """40% made-up scenes. The folders share the rest equally."""
+    banks = [load_images(folder) for folder in folders]
+
+    @cache
+    def window(number: int) -> np.ndarray:
+        chance = Chance(np.random.default_rng(number))
+        bank = banks[chance.random.integers(len(banks))]
+        image = None if chance.sometimes(0.4) else bank[chance.random.integers(len(bank))][0].numpy()
+        return window_of(clip(chance, image)).astype("f2")
+
+    def draw(random: Generator) -> Batch:
+        windows = [turned(torch.from_numpy(window(int(n))).float(), random) for n in random.integers(CLIPS, size=8)]
+        exposures = zip(*(expose(Chance(random), one.numpy()) for one in windows), strict=True)
+        noisy, counts, clean = (torch.from_numpy(np.stack(part)) for part in exposures)
+        return Batch(noisy[:, :1], clean, 0.002 * clean.mean((1, 2, 3)) + 1e-6, Rings(noisy[:, 1:], counts[:, 1:]))
+
+    return draw
+
+
+RECIPES = {DEFAULT: Recipe(partial(Trdpd, 5, 24, stages=8, scales=3, level=None, pooling=True), _time_lapses, 5000, 5e-3)}
 for _name, (_size, _peak) in PAPER.items():
     _network = partial(Trdpd, _size, _size**2 - 1, stages=8, scales=1, level=_peak / 2, pooling=False)
     RECIPES[_name] = Recipe(_network, partial(_poisson_stills, _peak), steps=2500, rate=8e-3)
