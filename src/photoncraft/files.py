@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,13 @@ def check_destination(path: Path, *, overwrite: bool, inputs: Iterable[Path] = (
         raise ValueError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not overwrite:
         raise ValueError(f"{path} already exists. Pick another name, or allow overwriting (--overwrite).")
+
+
+def check_writable(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+    """Find out before long work, not after it, that its result could not be saved."""
+    check_destination(path, overwrite=overwrite, inputs=inputs)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path.parent).close()
 
 
 @contextmanager

@@ -11,12 +11,12 @@ Result = TypeVar("Result")
 class Progress:
     label: str
     done: float
-    total: float
+    total: float  # 0 where it is not known
     detail: Any = None  # a partial result, for live displays
 
     @property
     def fraction(self) -> float:
-        return min(1.0, self.done / self.total) if self.total else 1.0
+        return min(1.0, self.done / self.total) if self.total else 0.0
 
 
 Task: TypeAlias = Generator[Progress, None, Result]
@@ -31,3 +31,25 @@ def finish(task: Task[Result], on_progress: Callable[[Progress], object] = lambd
         return stop.value
     finally:
         task.close()
+
+
+def as_part(task: Task[Result], number: int, count: int, label: str = "") -> Task[Result]:
+    """The task, with its progress as that of part `number` of `count`."""
+    try:
+        while True:
+            progress = next(task)
+            yield Progress(label or progress.label, number + progress.fraction, count)
+    except StopIteration as stop:
+        return stop.value
+    finally:
+        task.close()
+
+
+def plain_words(error: BaseException) -> str:
+    """One line on why a task failed."""
+    text = " ".join(str(error).split())
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "There is not enough memory for this."
+    return text if isinstance(error, ValueError) else f"Something went wrong ({type(error).__name__}: {text[:300]})"

@@ -1,13 +1,11 @@
-"""What was removed and how many frames were pooled, for a whole stack."""
+"""What was removed and how many frames were pooled."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from photoncraft.checks.residual import removed
 from photoncraft.denoising.denoiser import Denoiser
-from photoncraft.stack import Stack
 
 Map = Literal["removed", "pooled"]
 
@@ -21,8 +19,3 @@ def frame_map(denoiser: Denoiser, position: tuple[int, ...], kind: Map) -> np.nd
         noise = denoiser.noise[channel]
         out[index] = frame.pooled[index] if kind == "pooled" else removed(raw[index], frame.values[index], noise)
     return out
-
-
-def stack_map(denoiser: Denoiser, kind: Map) -> Stack:
-    result = denoiser.result(denoiser.lazily(lambda position: frame_map(denoiser, position, kind)))
-    return replace(result, record=result.record | {"shows": kind})

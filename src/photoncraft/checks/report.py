@@ -8,31 +8,18 @@ import jinja2
 
 from photoncraft import __version__
 from photoncraft.checks import figures
-from photoncraft.checks.summary import summarise
+from photoncraft.checks.summary import channel_movies, summarise
 from photoncraft.denoising.denoiser import Denoiser
 from photoncraft.files import check_destination, staged
 from photoncraft.progress import Task
-from photoncraft.stack import Movie
 
 MOST_FRAMES = 100
 CITATIONS = (
-    'W. Feng and Y. Chen, "Fast and Accurate Poisson Denoising with Optimized Nonlinear Diffusion", 2015.',
+    'W. Feng and Y. Chen, "Fast and Accurate Poisson Denoising with Optimized Nonlinear Diffusion", arXiv, 2015.',
     'G. Vaksman and M. Elad, "Patch-Craft Self-Supervised Training for Correlated Image Denoising", CVPR 2023.',
 )
 _NETWORKS = {"trdpd": "trained reaction-diffusion for Poisson noise", "unet": "a U-Net", "dncnn": "a DnCNN"}
 _POOLING = {"both": "up to 32 frames before and after", "past": "up to 32 earlier frames"}
-
-
-def channel_movies(denoiser: Denoiser) -> dict[str, Movie]:
-    """The middle movie of each channel, by a title."""
-    axis, names, chosen = denoiser.layout.find("C"), denoiser.stack.channel_names, {}
-    position = [length // 2 for length in denoiser.layout.shape]
-    if axis is None or axis == denoiser.colour:
-        return {"Result": denoiser.movie_at(position)}
-    for position[axis] in range(denoiser.layout.shape[axis]):
-        name = f": {names[position[axis]]}" if position[axis] < len(names) else ""
-        chosen[f"Channel {position[axis] + 1}{name}"] = denoiser.movie_at(position)
-    return chosen
 
 
 def methods_paragraph(denoiser: Denoiser) -> str:

@@ -55,6 +55,18 @@ class Summary:
         return f"More than noise was removed in {len(self.flagged):,} of {len(self.flags):,} frames examined: {frames}."
 
 
+def channel_movies(denoiser: Denoiser) -> dict[str, Movie]:
+    """The middle movie of each channel, by a title."""
+    axis, names, chosen = denoiser.layout.find("C"), denoiser.stack.channel_names, {}
+    position = [length // 2 for length in denoiser.layout.shape]
+    if axis is None or axis == denoiser.colour:
+        return {"Channel 1": denoiser.movie_at(position)}
+    for position[axis] in range(denoiser.layout.shape[axis]):
+        name = f": {names[position[axis]]}" if position[axis] < len(names) else ""
+        chosen[f"Channel {position[axis] + 1}{name}"] = denoiser.movie_at(position)
+    return chosen
+
+
 def summarise(denoiser: Denoiser, movie: Movie, most_frames: int | None = None) -> Task[Summary]:
     """Examine every frame of a movie, or the `most_frames` in its middle."""
     noise, middle = [denoiser.noise[channel] for channel in movie.channels], len(movie) // 2

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from photoncraft.denoising.denoiser import Denoiser
 from photoncraft.denoising.engine import Region
 from photoncraft.files import staged
 from photoncraft.progress import Progress, Task
@@ -48,6 +49,12 @@ def labelled_regions(labels: np.ndarray, frame_shape: tuple[int, int]) -> dict[s
 def bounds(regions: Iterable[Pixels]) -> Region:
     rows, columns = map(np.concatenate, zip(*regions, strict=True))
     return slice(int(rows.min()), int(rows.max()) + 1), slice(int(columns.min()), int(columns.max()) + 1)
+
+
+def computed(denoiser: Denoiser, movie: Movie) -> Callable[[int, Region], np.ndarray]:
+    """Denoised frames for `trace`, where no finished result holds them."""
+    engine = denoiser.engine(movie)
+    return lambda time, box: engine.frame(time, box).values
 
 
 def trace(

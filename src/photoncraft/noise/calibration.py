@@ -30,11 +30,23 @@ def calibrate(array: Any, *, axes: str | None = None) -> NoiseModel:
 
 
 def calibrate_channels(stack: Stack, layout: Layout) -> list[NoiseModel]:
+    return [measure_noise(planes) for planes in _planes_by_channel(stack, layout)]
+
+
+def calibrate_together(stacks: list[Stack], axes: str | None) -> list[NoiseModel] | None:
+    """One noise model for each channel, from all the stacks at once. None if there are none."""
+    each = [_planes_by_channel(stack, stack.layout(axes)) for stack in stacks]
+    if len({len(channels) for channels in each}) > 1:
+        raise ValueError("These files differ in their number of channels, so they cannot share a noise model.")
+    return [measure_noise([plane for planes in channel for plane in planes]) for channel in zip(*each, strict=True)] or None
+
+
+def _planes_by_channel(stack: Stack, layout: Layout) -> list[list[Plane]]:
     planes: list[list[Plane]] = [[] for _ in range(layout.channels)]
     for movie in movies(stack, layout, layout.find("S")):
         for index, channel in enumerate(movie.channels):
             planes[channel].append(Plane(movie, index))
-    return [measure_noise(channel) for channel in planes]
+    return planes
 
 
 def noise_for(stack: Stack, layout: Layout, given: NoiseModel | Sequence[NoiseModel] | None) -> list[NoiseModel]:

@@ -1,0 +1,5 @@
+import sys
+
+from photoncraft.cli import main
+
+sys.exit(main())
