@@ -1,2 +1,52 @@
 name: napari-photoncraft
 display_name: Photoncraft
+categories: [Image Processing, IO]
+contributions:
+  commands:
+    - id: napari-photoncraft.denoise
+      title: Denoise
+      python_name: photoncraft.gui.denoise_dock:DenoiseDock
+    - id: napari-photoncraft.retrain
+      title: Retrain
+      python_name: photoncraft.gui.retrain_dock:RetrainDock
+    - id: napari-photoncraft.check
+      title: Check
+      python_name: photoncraft.gui.check_dock:CheckDock
+    - id: napari-photoncraft.read
+      title: Open with axes and calibration
+      python_name: photoncraft.gui.napari_io:get_reader
+    - id: napari-photoncraft.write
+      title: Save with axes and calibration
+      python_name: photoncraft.gui.napari_io:write_image
+    - id: napari-photoncraft.dim_cells
+      title: Dim cells (simulated)
+      python_name: photoncraft.gui.napari_io:dim_cells
+    - id: napari-photoncraft.smeared_scan
+      title: Smeared scan (simulated)
+      python_name: photoncraft.gui.napari_io:smeared_scan
+  widgets:
+    - command: napari-photoncraft.denoise
+      display_name: Denoise
+    - command: napari-photoncraft.retrain
+      display_name: Retrain
+    - command: napari-photoncraft.check
+      display_name: Check
+  menus:
+    napari/layers/filter:
+      - command: napari-photoncraft.denoise
+  readers:
+    - command: napari-photoncraft.read
+      accepts_directories: true
+      filename_patterns: ["*.tif", "*.tiff", "*.btf", "*.tf8", "*.lsm", "*.stk", "*.nd2", "*.czi", "*.lif", "*.zarr"]
+  writers:
+    - command: napari-photoncraft.write
+      display_name: Calibrated TIFF or OME-Zarr
+      layer_types: [image]
+      filename_extensions: [.tif, .tiff, .ome.tif, .ome.tiff, .zarr, .ome.zarr]
+  sample_data:
+    - command: napari-photoncraft.dim_cells
+      key: dim_cells
+      display_name: Dim cells (simulated)
+    - command: napari-photoncraft.smeared_scan
+      key: smeared_scan
+      display_name: Smeared scan (simulated)

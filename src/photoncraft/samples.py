@@ -21,7 +21,7 @@ def cells(frames: int, speed: float, seed: int = 0) -> np.ndarray:
         threads = 0.5 * np.stack([np.sin(bends), np.cos(bends)], -1).cumsum(1) + (row, column)
         filaments = ndimage.gaussian_filter(_spots(threads.reshape(-1, 2)), 1.0)
         chromatin = 1 + 2.5 * ndimage.gaussian_filter(random.normal(size=(SIDE, SIDE)), 2.5)
-        cell = body * (1 - nucleus) * (0.13 + 0.55 * filaments) + 0.5 * nucleus * chromatin.clip(0.2)
+        cell = body * (1 - nucleus) * (0.16 + 0.3 * filaments) + 0.5 * nucleus * chromatin.clip(0.2)
         transient = (number == 1) * (time >= frames // 2) * np.exp(-(time - frames // 2).clip(0) / 6)
         scene += (cell + 0.4 * body * transient[:, None, None]).astype("f4")
         phases = random.uniform(0, 2 * np.pi, 12) + speed / radius * random.normal(size=12) * time[:, None]

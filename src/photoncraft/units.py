@@ -20,6 +20,7 @@ _UNITS = (
     ("h", "hour", "hr"),
     ("d", "day"),
 )
+TIMES = ("ns", "µs", "ms", "s", "min", "h", "d")
 FULL_NAMES = {symbol: name for symbol, name, *_ in _UNITS}
 ASCII_NAMES = {"µm": "micron", "µs": "us", "s": "sec", "Å": "angstrom", "in": "inch"}
 _SYMBOLS = {spelling.lower(): spellings[0] for spellings in _UNITS for spelling in spellings}

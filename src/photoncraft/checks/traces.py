@@ -2,18 +2,21 @@
 
 import csv
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import ndimage
 
-from photoncraft.denoising.denoiser import Denoiser
-from photoncraft.denoising.engine import Region
 from photoncraft.files import staged
 from photoncraft.progress import Progress, Task
 from photoncraft.stack import Movie
 
+if TYPE_CHECKING:
+    from photoncraft.denoising.denoiser import Denoiser
+
+Region = tuple[slice, slice]
 Pixels = tuple[np.ndarray, np.ndarray]  # rows and columns
 
 
@@ -51,10 +54,16 @@ def bounds(regions: Iterable[Pixels]) -> Region:
     return slice(int(rows.min()), int(rows.max()) + 1), slice(int(columns.min()), int(columns.max()) + 1)
 
 
-def computed(denoiser: Denoiser, movie: Movie) -> Callable[[int, Region], np.ndarray]:
+def computed(denoiser: "Denoiser", movie: Movie) -> Callable[[int, Region], np.ndarray]:
     """Denoised frames for `trace`, where no finished result holds them."""
     engine = denoiser.engine(movie)
     return lambda time, box: engine.frame(time, box).values
+
+
+def stored(result: Any, movie: Movie) -> Callable[[int, Region], np.ndarray]:
+    """Denoised frames for `trace`, from a finished result."""
+    finished = replace(movie, stack=replace(movie.stack, data=result))
+    return lambda time, box: finished.frame(time)[:, *box]
 
 
 def trace(

@@ -1,5 +1,6 @@
 """TRDPD: trained reaction-diffusion for Poisson noise, with or without pooling over time in front."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from photoncraft.models import diffusion
 from photoncraft.models.diffusion import Weights
 from photoncraft.models.diffusion_weights import DiffusionWeights, untrained
-from photoncraft.models.kernels import diffusion_cpu
+from photoncraft.models.kernels import diffusion_cpu, gpu
 from photoncraft.models.kernels.pooling_cpu import FusedPooling
 from photoncraft.models.kernels.threads import parallel
 from photoncraft.models.network import Estimate, Network, Rings
@@ -57,10 +58,24 @@ class Trdpd(Network):
     def _diffuse(self, frames: Tensor, share: Tensor, weights: Weights) -> Tensor:
         if self.fused and frames.device.type == "cpu":
             return diffusion_cpu.diffuse(frames, share, weights, self.level)
-        return diffusion.diffuse(frames, share, weights, self.level)
+        flux = gpu.flux_for(frames.device) if self.fused else diffusion.flux
+        return diffusion.diffuse(frames, share, weights, self.level, flux)
 
     def for_inference(self) -> Callable[[Tensor, Rings | None], Estimate]:
-        return _CpuInference(self) if self.fused and self.diffusion.kernels.device.type == "cpu" else self
+        device = self.diffusion.kernels.device.type if self.fused else ""
+        return _CpuInference(self) if device == "cpu" else _CudaInference(self) if device == "cuda" else self
+
+
+class _CudaInference:
+    """A batch is some 700 small launches, which on a fast GPU take longer than the arithmetic."""
+
+    def __init__(self, network: Trdpd) -> None:
+        self.run = gpu.Replayed(lambda frames, *rings: network(frames, Rings(*rings) if rings else None))
+        self.lock = threading.Lock()  # a graph has one set of buffers
+
+    def __call__(self, frames: Tensor, rings: Rings | None = None) -> Estimate:
+        with self.lock:
+            return Estimate(*self.run(frames, *rings or ()))
 
 
 class _CpuInference:

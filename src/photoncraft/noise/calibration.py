@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from photoncraft.axes import Layout
-from photoncraft.noise.line import Blocks, Line, Points, binned, fit_line
+from photoncraft.noise.blocks import FEWEST_BLOCKS, Fit, fit_blocks
+from photoncraft.noise.line import Line, Points, fit_line
 from photoncraft.noise.model import NoiseModel
-from photoncraft.noise.sampling import FINEST, RADIUS, Plane, Sample, block_power, blocks, draw_sample
-from photoncraft.noise.spectrum import COARSE, OBLIQUE, around, correlation_of, has_stripes, noise_spectrum, sparse_spectrum, spread_of
+from photoncraft.noise.sampling import RADIUS, Plane, Sample, blocks, draw_sample
+from photoncraft.noise.spectrum import correlation_of, spread_of
 from photoncraft.stack import Stack, as_stack, movies
-
-MIDDLE = (RADIUS > 2) & (RADIUS < 6) & (np.minimum(*np.indices(RADIUS.shape)) > 0)
-FEWEST_BLOCKS = 12
-MOST_CLIPPED = 0.02  # of a block's pixels
 
 
 def calibrate(array: Any, *, axes: str | None = None) -> NoiseModel:
@@ -70,23 +67,23 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
     if lowest == highest:
         return NoiseModel(gain=1, offset=lowest, typical_level=lowest)
     saturation = highest if _piles_up(values, highest) else None
-    whole_blocks = np.isfinite(blocks(sample.noise)).all((-2, -1)).sum()
-    if whole_blocks < FEWEST_BLOCKS:
-        points, spectrum = _points_from_few_pixels(sample), np.ones(RADIUS.shape)
-        line = fit_line(points, highest - lowest)
+    white = np.ones(RADIUS.shape)
+    if np.isfinite(blocks(sample.noise)).all((-2, -1)).sum() < FEWEST_BLOCKS:
+        points = _points_from_few_pixels(sample)
+        fit = Fit(fit_line(points, highest - lowest), points, white, points)
     else:
-        line, points, spectrum = _fit_blocks(sample, saturation, lowest, highest - lowest)
-    if lowest == 0 and _counts_photons(values, points):
-        line, spectrum = Line(values[values > 0].min(), 0), np.ones_like(spectrum)
+        fit = fit_blocks(sample, saturation, lowest, highest - lowest)
+    if lowest == 0 and _counts_photons(values, fit.fine_points):
+        fit = Fit(Line(values[values > 0].min(), 0), fit.fine_points, white, fit.fine_points)
     return NoiseModel(
-        gain=line.gain * spectrum.mean(),
-        offset=line.zero,
-        spread=spread_of(spectrum),
-        correlation=((1,),) if (spectrum == 1).all() else correlation_of(spectrum).round(3).tolist(),
+        gain=fit.line.gain,
+        offset=fit.line.zero,
+        spread=spread_of(fit.spectrum),
+        correlation=((1,),) if (fit.spectrum == 1).all() else correlation_of(fit.spectrum).round(3).tolist(),
         lag=sample.lag,
         saturation=saturation,
         typical_level=typical,
-        measured=tuple(zip(points.level, points.variance * spectrum.mean(), strict=True)),
+        measured=tuple(zip(fit.points.level, fit.points.variance, strict=True)),
     )
 
 
@@ -100,56 +97,11 @@ def _piles_up(values: np.ndarray, highest: float) -> bool:
 def _counts_photons(values: np.ndarray, points: Points) -> bool:
     """Whole multiples of one step, with Poisson's variance: then gain and zero are known exactly."""
     step, lit = values[values > 0].min(), points.level > 0
+    if not lit.any():
+        return False
     ratio = np.median(points.variance[lit] / (step * points.level[lit]))
     steps = values[:: len(values) // 100_000 + 1] / step
     return abs(ratio - 1) < 0.1 + points.error.min() and np.allclose(steps, steps.round(), atol=1e-3)
-
-
-def _fit_blocks(sample: Sample, saturation: float | None, floor: float, span: float) -> tuple[Line, Points, np.ndarray]:
-    """The line of one band's power, the points behind it, and the whole spectrum relative to that band."""
-    level, power = blocks(sample.level).mean((-2, -1)), block_power(sample.noise)
-    at_top, at_floor = (blocks(sample.frames == limit).mean((0, -2, -1)) for limit in (saturation, floor))
-    whole = np.isfinite(level)
-    usable = whole & (at_top <= max(MOST_CLIPPED, np.sort(at_top[whole])[FEWEST_BLOCKS - 1]))
-    brightness, unrest = _brightness(level), power[..., COARSE].mean(-1)
-    is_sparse = usable & (around(at_floor) > 0.2) & (at_floor > 0.05)
-    unclipped = usable & (brightness > _last_clipped(brightness[usable], at_floor[usable]))
-    # The finest detail holds least of the scene. Smoothing leaves too little noise there, and then the middle serves.
-    for band in (FINEST, MIDDLE):
-        measured = Blocks(level, power[..., band].mean(-1), brightness, unrest, is_sparse)
-        points = binned(measured.where(usable), band.sum())
-        line, chosen = fit_line(points, span), usable
-        if max(FEWEST_BLOCKS, usable.sum() / 20) <= unclipped.sum() < usable.sum():
-            # A floor bends the line, unless it is the natural one of zero photons.
-            upper = binned(measured.where(unclipped), band.sum())
-            if np.median(abs(np.log(line(upper.level) / upper.variance.clip(1e-300)))[-8:]) > 0.12:
-                line, points, chosen = fit_line(upper, span), upper, unclipped
-        if chosen is unclipped or at_floor[usable].mean() > MOST_CLIPPED:
-            line = line._replace(zero=min(line.zero, floor))
-        expected = np.maximum(line(level), 0.01 * points.variance.mean() + 1e-300)
-        if is_sparse.sum() > 0.8 * usable.sum() and unrest[is_sparse].any():
-            dim = is_sparse & (brightness <= np.quantile(brightness[is_sparse & (unrest > 0)], 0.7))
-            spectrum = sparse_spectrum(power[dim], expected[dim], band)
-        else:
-            spectrum = noise_spectrum(power, expected, chosen, band)
-            if has_stripes(spectrum):  # neighbours share a stripe, so choosing calm ones would favour weak stripes
-                spectrum = noise_spectrum(power, expected, chosen, band, telling=OBLIQUE)
-        if spectrum.mean() < 40:
-            break
-    return line, points, spectrum
-
-
-def _last_clipped(brightness: np.ndarray, at_floor: np.ndarray) -> float:
-    """The brightness up to which pixels often sit on the floor. Dropping blocks one by one would drop the noisiest."""
-    parts = np.array_split(np.argsort(brightness), min(40, len(brightness) // 4))
-    return max((brightness[part[-1]] for part in parts if at_floor[part].mean() > MOST_CLIPPED), default=-np.inf)
-
-
-def _brightness(level: np.ndarray) -> np.ndarray:
-    """The neighbours' level, except where a block stands out from it by far more than noise could."""
-    nearby = around(level)
-    distance = abs(level - nearby)
-    return np.where(distance > 3 * np.nanquantile(distance, 0.85), level, nearby)
 
 
 def _points_from_few_pixels(sample: Sample) -> Points:

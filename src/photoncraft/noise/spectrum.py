@@ -18,11 +18,15 @@ def around(values: np.ndarray) -> np.ndarray:
     return np.divide(total, count, out=values.copy(), where=count > 0)
 
 
-def noise_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray, telling: np.ndarray = COARSE) -> np.ndarray:
-    """From blocks' power, the spectrum relative to the `fitted` coefficients, whose power is `expected`.
+def noise_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """From blocks' power, the spectrum relative to the `fitted` coefficients, whose power is `expected`."""
+    spectrum = _calm_spectrum(power, expected, usable, fitted, telling=COARSE)
+    # Neighbours share a stripe, so choosing calm ones favours weak stripes.
+    return _calm_spectrum(power, expected, usable, fitted, telling=OBLIQUE) if _has_stripes(spectrum) else spectrum
 
-    Each band is measured where the block's other bands and its neighbours are calmest, so the choice does not bias it.
-    """
+
+def _calm_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray, telling: np.ndarray) -> np.ndarray:
+    """Each band is measured where the block's other bands and its neighbours are calmest, so as not to bias it."""
     nearby = (around(power[..., telling].mean(-1)) / around(expected))[usable]
     power, expected = power[usable], expected[usable]
     lit = power.any((1, 2))
@@ -65,7 +69,7 @@ def _mean_spectrum(power: np.ndarray, expected: np.ndarray, fitted: np.ndarray) 
     return spectrum / spectrum[fitted].mean(), float(np.sqrt(2 * (share**2).sum()) / share.sum())
 
 
-def has_stripes(spectrum: np.ndarray) -> bool:
+def _has_stripes(spectrum: np.ndarray) -> bool:
     return any(lines[3:, 0].mean() > 1.4 * lines[3:, 1].mean() for lines in (spectrum, spectrum.T))
 
 

@@ -21,7 +21,7 @@ from photoncraft.patchcraft import settings
 from photoncraft.patchcraft.bursts import Burst, Source, draw_bursts
 from photoncraft.patchcraft.holdout import Holdout
 from photoncraft.patchcraft.matching import Search, craft, cut
-from photoncraft.patchcraft.scores import automatic_cut, covariance, histogram_peak
+from photoncraft.patchcraft.scores import automatic_cut, covariance, histogram_peak, plot_range
 from photoncraft.progress import Progress, Task, finish
 from photoncraft.stack import as_stack, movies
 
@@ -85,6 +85,10 @@ class Pairs:
         """The automatic cut."""
         return automatic_cut(self.scores, self.peak)
 
+    @property
+    def plot_range(self) -> tuple[float, float]:
+        return plot_range(self.scores, self.peak)
+
     @cached_property
     def members(self) -> np.ndarray:
         """For each pair, its burst and its number within that."""
@@ -141,7 +145,7 @@ def crafting(
     seed: int = 0,
     device: str | Device = "auto",
 ) -> Task[Pairs]:
-    """`craft_pairs` as a task. Its progress carries the scores so far.
+    """`craft_pairs` as a task. Its progress carries the scores so far, and the range to plot them over.
 
     Parameters
     ----------
@@ -179,10 +183,13 @@ def crafting(
     places = holdout.draw_all(count, random)
     for crafter, (corners, _) in zip(crafters, places, strict=True):
         parts = []
-        for start in range(0, max(len(corners), 1), 256):
+        if not len(corners):
+            made.append(Crops(corners, crafter.inputs(corners), crafter.inputs(corners).new_zeros(0), np.zeros(0, "f4")))
+            continue
+        for start in range(0, len(corners), 256):
             parts.append(crafter.craft(corners[start : start + 256], random))
             scores = np.concatenate([crops.scores for crops in (*made, *parts)])
-            yield Progress("Finding matches", len(scores), count, scores)
+            yield Progress("Finding matches", len(scores), count, (scores, plot_range(scores, float(np.median(scores)))))
         targets, variances = (torch.cat([part[at] for part in parts]) for at in (1, 2))  # type: ignore[misc]
         made.append(Crops(corners, targets, variances, np.concatenate([part.scores for part in parts])))
     chosen = {"recipe": recipe, "count": count, "patch": patch, "box": box, "burst": burst, "neighbours": neighbours}

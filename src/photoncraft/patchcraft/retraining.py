@@ -1,12 +1,12 @@
 """Retraining a model on the user's own noisy stack."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from photoncraft.devices import Device
@@ -17,12 +17,11 @@ from photoncraft.models.network import Network
 from photoncraft.models.trdpd import Trdpd
 from photoncraft.patchcraft.adaptation import adapted
 from photoncraft.patchcraft.pairs import Pairs, crafting
-from photoncraft.patchcraft.scores import plot_range
 from photoncraft.patchcraft.supply import Supply
 from photoncraft.patchcraft.verdict import Judge, Judgement
 from photoncraft.progress import Progress, Task, finish
 from photoncraft.training.loop import Budget, Trainer, halving, trapezoid
-from photoncraft.training.soap import Soap
+from photoncraft.training.optimiser import Optimiser
 
 TRIALS = 6  # on held-out pairs, in a run
 HISTOGRAM_BINS = 80
@@ -72,18 +71,15 @@ class Retraining:
         self.pairs, self.start, self.seed = pairs, start, seed
         self.s_min = pairs.s_min if s_min is None else max(float(s_min), float(pairs.scores.min()))
         self.supply = Supply(pairs, self.s_min, start.network.pools_time, np.random.default_rng([seed, 1]))
-        self.curve, self.is_stopping = [(0, 0.0)], False
+        self.curve = [(0, 0.0)]
 
-    def stop(self) -> None:
-        """End after this step, with the best model so far. Safe from any thread."""
-        self.is_stopping = True
-
-    def run(self, budget: Budget) -> Task[Model]:
-        """Its progress carries a `Status` after each trial on the held-out pairs."""
+    def run(self, budget: Budget, should_stop: Callable[[], bool] = lambda: False) -> Task[Model]:
+        """Stopping early keeps the best model so far. Progress carries a `Status` after each trial on held-out crops."""
         device = self.pairs.crops[0].targets.device
         network = self.start.network.copy().to(device)
         yield Progress("Training", 0, 1)
         judge = Judge(self.supply, network)
+        yield Progress("Training", 0, 1, Status(self.curve, judge.noisy, judge.start.example, judge.start.example))
         best, best_network, example = judge.judge(judge.start), self.start.network, judge.start.example
 
         def try_out(candidate: Network, step: int) -> Status:
@@ -110,7 +106,7 @@ class Retraining:
 
         trials = 0
         for step in trainer.run(loss, budget):
-            is_last = self.is_stopping or step.spent == 1
+            is_last = should_stop() or step.spent == 1
             is_due = is_last or (step.spent * TRIALS >= trials + 1 and step.number >= self.curve[-1][0] + 15)
             trials = int(step.spent * TRIALS) if is_due else trials
             yield Progress("Training", step.spent, 1, try_out(network, step.number) if is_due else None)
@@ -120,7 +116,7 @@ class Retraining:
 
     def _model(self, network: Network, judgement: Judgement, trainer: Trainer) -> Model:
         pairs, earlier = self.pairs, self.start.card.get("retraining", {})
-        span = plot_range(pairs.scores, pairs.peak)
+        span = pairs.plot_range
         counts, edges = np.histogram(pairs.scores.clip(*span), HISTOGRAM_BINS, span)
         settings = {"s_min": self.s_min, "steps": trainer.steps, "seconds": round(trainer.seconds, 1), "seed": self.seed}
         card = {
@@ -145,6 +141,6 @@ def suits(pairs: Pairs, network: Network) -> bool:
 def _trainer(network: Network, is_paper: bool) -> tuple[Trainer, int]:
     """And the number of pairs in a batch."""
     if is_paper:
-        return Trainer(network, torch.optim.Adam(network.parameters()), halving(1e-3, times=5)), 32
+        return Trainer(network, Optimiser(network, "adam"), halving(1e-3, times=5)), 32
     rate = 1e-3 if network.is_blind else 6e-3
-    return Trainer(network, Soap(network.parameters(), rate), trapezoid(rate, warm_up=10)), 8
+    return Trainer(network, Optimiser(network, "soap"), trapezoid(rate, warm_up=10)), 8

@@ -19,7 +19,7 @@ from photoncraft.models.network import Network, Rings
 from photoncraft.pretraining.recipes import RECIPES
 from photoncraft.progress import Progress, Task
 from photoncraft.training.loop import Budget, Trainer, trapezoid
-from photoncraft.training.soap import Soap
+from photoncraft.training.optimiser import Optimiser
 
 CHECKPOINT_SECONDS = 60
 
@@ -49,7 +49,7 @@ def pretraining(
     if origin:
         _start_from(network, origin)
     draw = plan.batches(folders)
-    trainer = Trainer(network.to(where), Soap(network.parameters(), rate), trapezoid(rate, warm_up=50))
+    trainer = Trainer(network.to(where), Optimiser(network, "soap"), trapezoid(rate, warm_up=50))
     if checkpoint and checkpoint.exists():
         trainer.restore(_read_checkpoint(checkpoint, settings))
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from photoncraft.training.optimiser import Optimiser
+
 Schedule = Callable[[int, float], float]  # the learning rate, from the step and the fraction of the budget spent
 
 
@@ -46,7 +48,7 @@ def halving(start: float, times: int) -> Schedule:
 
 
 class Trainer:
-    def __init__(self, network: nn.Module, optimiser: torch.optim.Optimizer, schedule: Schedule) -> None:
+    def __init__(self, network: nn.Module, optimiser: Optimiser, schedule: Schedule) -> None:
         self.network, self.optimiser, self.schedule = network, optimiser, schedule
         self.steps, self.seconds, self.usual_norm = 0, 0.0, math.inf
 
@@ -54,9 +56,7 @@ class Trainer:
         """Lower `loss(step)`, the loss of that step's batch, until the budget is spent."""
         started = time.monotonic() - self.seconds
         while (spent := budget.spent(self.steps, self.seconds)) < 1:
-            for group in self.optimiser.param_groups:
-                group["lr"] = self.schedule(self.steps, spent)
-            self.optimiser.zero_grad()
+            self.network.zero_grad()
             with torch.enable_grad():
                 value = loss(self.steps)
                 value.backward()
@@ -65,29 +65,27 @@ class Trainer:
             if 0 < norm < math.inf:
                 usual = norm if math.isinf(self.usual_norm) else self.usual_norm
                 self.usual_norm = usual + 0.02 * (min(norm, 2 * usual) - usual)
-                self.optimiser.step()
+                self.optimiser.step(self.steps + 1, self.schedule(self.steps, spent))
             self.steps, self.seconds = self.steps + 1, time.monotonic() - started
             yield Step(self.steps, min(1, budget.spent(self.steps, self.seconds)), value.item())
 
     def state(self) -> dict[str, Tensor]:
         """All that resuming needs, as flat tensors."""
         state = {f"network.{name}": value for name, value in self.network.state_dict().items()}
-        for index, values in self.optimiser.state_dict()["state"].items():
+        for index, values in enumerate(self.optimiser.states):
             state |= {f"optimiser.{index}.{name}": value for name, value in values.items()}
         state["counters"] = torch.tensor([self.steps, self.seconds, self.usual_norm], dtype=torch.float64)
         return {name: value.detach().cpu().contiguous() for name, value in state.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         network: dict[str, Tensor] = {}
-        optimiser: dict[int, dict[str, Tensor]] = {}
         for key, value in state.items():
             owner, _, name = key.partition(".")
             if owner == "network":
                 network[name] = value
             elif owner == "optimiser":
                 index, _, name = name.partition(".")
-                optimiser.setdefault(int(index), {})[name] = value
+                self.optimiser.states[int(index)][name] = value.to(self.optimiser.weights[0].device)
         self.network.load_state_dict(network)
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": optimiser})
         steps, self.seconds, self.usual_norm = state["counters"].tolist()
         self.steps = int(steps)

@@ -1,0 +1,159 @@
+"""The Check dock: does the denoised movie still tell the truth?"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import napari
+import numpy as np
+from magicgui import widgets
+from napari.layers import Image, Points
+from napari.utils.notifications import show_info
+
+from photoncraft.gui.comparison import Comparison
+from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, form, row, text
+from photoncraft.gui.frame_layer import PLACEMENT, FrameLayer, add_aid, attributes, frame_position
+from photoncraft.gui.session import Origin
+from photoncraft.gui.trace_panel import TracePanel
+from photoncraft.gui.workers import Lane, once
+from photoncraft.progress import Task
+
+if TYPE_CHECKING:
+    from photoncraft.checks.summary import Summary
+    from photoncraft.denoising.denoiser import Denoiser
+
+FLIP_KEY = "K"
+LOOKS = {
+    "removed": {"colormap": "gray", "contrast_limits": (-4, 4)},
+    "pooled": {"colormap": "viridis", "contrast_limits": (1, 65)},
+}
+
+
+class CheckDock(Dock):
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        super().__init__(napari_viewer)
+        self.origin: Origin | None = None
+        self.flags: Points | None = None
+        self.mapping, self.checking, self.comparison = Lane(self), Lane(self), Comparison(self.viewer)
+        self.result = widgets.ComboBox(choices=self._results, tooltip="A result or preview of the Denoise dock.")
+        self.check = button("Check all frames", "Look for lost structure, and measure what denoising did here.", self._check)
+        self.summary, self.flagged = text(), text()
+        self.shows = {
+            "removed": widgets.CheckBox(text="What was removed", tooltip="In units of the noise. It should be featureless grain."),
+            "pooled": widgets.CheckBox(text="Frames pooled", tooltip="The local time resolution, from 1 (purple) to 65 (yellow)."),
+        }
+        self.maps = {kind: FrameLayer(self, box.text, lambda box=box: setattr(box, "value", False)) for kind, box in self.shows.items()}  # type: ignore[misc]
+        self.flip = button(f"Flip raw / denoised ({FLIP_KEY})", "Switch between the two at one contrast.", self.comparison.flip)
+        self.side_by_side = widgets.CheckBox(text="Side by side", tooltip="Raw beside denoised, with linked contrast.")
+        self.traces = TracePanel(self)
+        self.report = button("Save report…", "One HTML page with the checks and a methods paragraph.", self._report)
+        self.lay_out(
+            form({"Result": self.result}), self.check, ProgressRow(self.checking), self.summary, self.flagged,
+            text("Look", bold=True), row(*self.shows.values()), row(self.flip, self.side_by_side),
+            text("Traces", bold=True), self.traces, self.report,
+        )  # fmt: skip
+        self.result.changed.connect(self._choose)
+        self.side_by_side.changed.connect(self.comparison.side_by_side)
+        self.checking.busy_changed.connect(self._update_buttons)
+        for box in self.shows.values():
+            box.changed.connect(self._update_maps)
+        events = self.viewer.layers.events
+        for signal in (events.inserted, events.removed, events.renamed, self.session.origins_changed):
+            self.listen(signal, self._results_changed)
+        self.listen(self.viewer.dims.events.point, self._update_maps)
+        self.viewer.bind_key(FLIP_KEY, self.comparison.flip, overwrite=True)
+        self._refresh()
+
+    def _results(self, _: object = None) -> list[tuple[str, Image]]:
+        origins, layers = self.session.origins, self.viewer.layers
+        return [(layer.name, layer) for layer in reversed(layers) if layer in origins and origins[layer].raw in layers]
+
+    def _results_changed(self, *_: object) -> None:
+        self.soon(self._refresh)
+
+    def _refresh(self) -> None:
+        known = self.result.choices
+        with self.result.changed.blocked():
+            self.result.reset_choices()
+            if newcomers := [layer for layer in self.result.choices if layer not in known]:
+                self.result.value = newcomers[0]
+        self._choose()
+
+    def _choose(self) -> None:
+        layer = self.result.value
+        origin = None if layer is None else self.session.origins[layer]
+        self.comparison.compare(*((origin.raw, layer) if origin else ()))
+        if origin is not self.origin or origin is None:
+            self.origin = origin
+            self.checking.cancel()
+            self.summary.setText("" if origin else "Preview or denoise a layer in the Denoise dock first.")
+            self.flagged.setText("")
+            self._remove_flags()
+            self.traces.show_subject(origin and (layer, origin))
+            self._update_maps()
+        self._update_buttons()
+
+    def _update_buttons(self, _: object = None) -> None:
+        self.check.enabled = self.report.enabled = bool(self.origin) and not self.checking.is_busy
+        self.flip.enabled = self.side_by_side.enabled = self.traces.retrace.enabled = bool(self.origin)
+
+    def _update_maps(self, _: object = None) -> None:
+        origin = self.origin if self.origin and self.origin.raw in self.viewer.layers else None
+        kinds = [kind for kind, box in self.shows.items() if box.value and origin]
+        for kind in self.maps.keys() - kinds:
+            self.maps[kind].remove()
+        self.mapping.cancel()
+        if origin and kinds:
+            position = frame_position(self.viewer, origin.raw, origin.denoiser)
+
+            def show(frames: dict[str, np.ndarray]) -> None:
+                for kind, frame in frames.items():
+                    self.maps[kind].show(origin.raw, origin.denoiser, position, frame, **LOOKS[kind])
+
+            self.mapping.start(once(lambda: _maps(origin.denoiser, position, kinds)), show)
+
+    def _check(self) -> None:
+        origin = self.origin
+        assert origin
+        position = frame_position(self.viewer, origin.raw, origin.denoiser)
+        self.checking.start(_summarising(origin.denoiser, position), lambda summary: self._show(origin, position, summary))
+
+    def _show(self, origin: Origin, position: tuple[int, ...], summary: Summary) -> None:
+        self.summary.setText(str(summary))
+        self.flagged.setText(summary.flag_sentence)
+        self._remove_flags()
+        if found := [(time, flag) for time, flags in summary.flags.items() for flag in flags]:
+            layout, places = origin.denoiser.layout, np.tile(position, (len(found), 1))
+            places[:, layout.image] = [(flag.row, flag.column) for _, flag in found]
+            if layout.time is not None:
+                places[:, layout.time] = [time for time, _ in found]
+            look = {"face_color": "transparent", "border_color": "red", "size": [flag.size + 6 for _, flag in found]}
+            self.flags = Points(places[:, : origin.raw.ndim], name="More than noise removed", **look, **attributes(origin.raw, PLACEMENT))
+            add_aid(self.viewer, self.flags)
+
+    def _remove_flags(self) -> None:
+        if self.flags is not None and self.flags in self.viewer.layers:
+            self.viewer.layers.remove(self.flags)
+
+    def _report(self) -> None:
+        if self.origin and (path := ask_to_save(self, "Save the report", "report.html", "Web pages (*.html)")):
+            self.checking.start(_reporting(self.origin.denoiser, path), lambda _: show_info("The report is saved."))
+
+
+def _maps(denoiser: Denoiser, position: tuple[int, ...], kinds: list[Any]) -> dict[str, np.ndarray]:
+    from photoncraft.checks.maps import frame_map
+
+    return {kind: frame_map(denoiser, position, kind) for kind in kinds}
+
+
+def _summarising(denoiser: Denoiser, position: tuple[int, ...]) -> Task[Summary]:
+    from photoncraft.checks.summary import summarise
+
+    return (yield from summarise(denoiser, denoiser.movie_at(position)))
+
+
+def _reporting(denoiser: Denoiser, path: Path) -> Task[None]:
+    from photoncraft.checks.report import reporting
+
+    yield from reporting(denoiser, path, overwrite=True)
