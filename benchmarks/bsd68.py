@@ -46,9 +46,10 @@ def poisson_table(images: list[np.ndarray], every: int, peers_only: bool) -> Non
 def gaussian_table(images: list[np.ndarray], peers_only: bool) -> None:
     noisy = [image + np.random.default_rng(n).normal(0, 25, image.shape) for n, image in enumerate(images)]
     heading(f"Sigma 25, all {len(images)} images", "PSNR / SSIM")
+    flat = pc.NoiseModel(gain=0.06, read_noise=25)  # these networks are blind: this only says that the noise is even
     row("BM3D", cell(scores(partial(remember(gaussian_bm3d), sigma=25), images, noisy, 255)))
     for name in () if peers_only else ("unet", "dncnn"):
-        row(f"`{name}`", cell(scores(partial(pc.denoise, model=pc.load_model(name)), images, noisy, 255)))
+        row(f"`{name}`", cell(scores(partial(pc.denoise, model=pc.load_model(name), noise=flat), images, noisy, 255)))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 
 def parser(description: str | None, needs_data: bool = True) -> argparse.ArgumentParser:
@@ -17,6 +16,8 @@ def parser(description: str | None, needs_data: bool = True) -> argparse.Argumen
 
 
 def picture(path: Path) -> np.ndarray:
+    from PIL import Image  # the GPU benchmark runs without it
+
     with Image.open(path) as image:
         return np.asarray(image)
 

@@ -104,7 +104,8 @@ def _checked(axes: str, shape: tuple[int, ...]) -> str:
 def _is_one_scene(data: Any, axis: int, letters: list[str]) -> bool:
     """Whether neighbouring planes share their structure, as far as noise lets one tell."""
     shared, own, chance = 0.0, 0.0, 0.0
-    for first in np.unique(np.linspace(0, data.shape[axis] - 2, 8).astype(int)):
+    firsts = np.unique(np.linspace(0, data.shape[axis] - 2, 8).astype(int))
+    for first in firsts:
         key = [slice(None) if letter in "YX" else n // 2 for letter, n in zip(letters, data.shape, strict=True)]
         planes = [np.atleast_2d(data[(*key[:axis], int(at), *key[axis + 1 :])]) for at in (first, first + 1)]
         if min(planes[0].shape) < 16:
@@ -115,7 +116,8 @@ def _is_one_scene(data: Any, axis: int, letters: list[str]) -> bool:
             shared += (a * b_again + a_again * b).mean() / scale
             own += np.sqrt(max((a * a_again).mean(), 0) * max((b * b_again).mean(), 0)) * 2 / scale
             chance += 1 / a.size
-    return bool(shared > 0.35 * own - 3 * np.sqrt(chance))
+    # Correlated noise looks like a little structure, so each pair gets some benefit of the doubt.
+    return bool(shared >= 0.35 * own - 0.06 * len(firsts) - 3 * np.sqrt(chance))
 
 
 def _two_views(plane: np.ndarray) -> list[np.ndarray]:

@@ -37,7 +37,7 @@ def choose_device(wanted: str | Device = "auto") -> Device:
         return CPU
     try:
         ones = torch.ones(1, 1, 3, 3, device=wanted)
-        torch.nn.functional.conv2d(ones, ones).item()
+        torch.fft.rfft2(torch.nn.functional.conv2d(ones, ones, padding=1)).abs().sum().item()
     except (RuntimeError, AssertionError) as error:  # torch asserts when it was built without the backend
         return fall_back(wanted, error)
     return Device(torch.device(wanted))

@@ -37,7 +37,7 @@ def writing_on_cluster(
         # Kept in the scheduler's graph rather than scattered, so that no worker's death can lose it.
         shared = client.submit(tuple, (Job.of(denoiser, device), output), pure=False)
         workers = sorted(client.nthreads())
-        options = {"shared": shared, "path": series[0].absolute(), "series": series[1], "workers": workers}
+        options = {"shared": shared, "path": series[0].absolute(), "series": series[1], "peers": workers}
         futures, clipped = client.map(_denoise_chunk, chunks, pure=False, retries=2, **options), 0
         for done, future in enumerate(distributed.as_completed(futures, loop=client.loop), 1):
             clipped += future.result()
@@ -56,12 +56,12 @@ def gpu_for(address: str, workers: list[str], gpus: int) -> str:
     return f"cuda:{neighbours.index(address) % gpus}"
 
 
-def _denoise_chunk(spans: tuple[range, ...], shared: tuple[Job, Output], path: Path, series: int, workers: list[str]) -> int:
+def _denoise_chunk(spans: tuple[range, ...], shared: tuple[Job, Output], path: Path, series: int, peers: list[str]) -> int:
     (job, output), stack = shared, _opened(path, path.stat().st_mtime)[series]
     key, time, lead = [slice(span.start, span.stop) for span in spans], job.layout.time, 0
     if time is not None:
         lead = min(spans[time].start, REACH)
         key[time] = slice(spans[time].start - lead, spans[time].stop + REACH)
     if job.options["device"] in ("auto", "cuda") and (gpus := torch.cuda.device_count()):
-        job = Job(job.layout, job.options | {"device": gpu_for(distributed.get_worker().address, workers, gpus)})
+        job = Job(job.layout, job.options | {"device": gpu_for(distributed.get_worker().address, peers, gpus)})
     return output.put(([span.start for span in spans], job.denoise(stack[tuple(key)], list(spans), lead)))

@@ -50,7 +50,7 @@ class Summary:
     @property
     def flag_sentence(self) -> str:
         if not self.flagged:
-            return f"Nothing but noise was removed from the {len(self.flags):,} frames examined."
+            return f"No lost structure stands out from the noise in the {len(self.flags):,} frames examined."
         frames = ", ".join(map(str, self.flagged[:12])) + "…" * (len(self.flagged) > 12)
         return f"More than noise was removed in {len(self.flagged):,} of {len(self.flags):,} frames examined: {frames}."
 

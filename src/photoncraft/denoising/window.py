@@ -14,10 +14,14 @@ Pool = Literal["both", "past", "none"]
 POOLS: tuple[Pool, ...] = ("both", "past", "none")
 
 
-def ring_offsets(pool: Pool, step: int, reach: int = REACH) -> list[list[int]]:
-    """The frames in each ring, relative to the centre, when frames `step` apart have independent noise."""
+def ring_offsets(pool: Pool, step: int, barred: Sequence[int] = ()) -> list[list[int]]:
+    """The frames in each ring, relative to the centre, when frames `step` apart have independent noise.
+
+    Frames at a `barred` distance are passed over, and the next ones take their places.
+    """
     signs = {"both": (-1, 1), "past": (-1, 0), "none": (0, 0)}[pool]
-    distances = [range(near * step, min(far * step, reach) + 1, step) for near, far in RINGS]
+    usable = [distance for distance in range(step, REACH + step * len(barred) + 1, step) if distance not in barred]
+    distances = [usable[near - 1 : far] for near, far in RINGS]
     return [[sign * distance for distance in ring if sign] for ring in distances for sign in signs]
 
 

@@ -22,6 +22,7 @@ class Plot(pg.PlotWidget):
         self.setToolTip(tooltip)
         self.setMouseEnabled(False, False)
         self.hideButtons()
+        self.getPlotItem().setContentsMargins(0, 8, 6, 3)
 
     def use_theme(self, theme: str) -> None:
         background, ink = _colours(theme)

@@ -37,7 +37,7 @@ def describe(tiff: TiffFile, series: TiffPageSeries, image: ElementTree.Element 
         labels, channels = imagej.get("Labels", []), imagej.get("channels", 1)
         labels = [labels] if isinstance(labels, str) else labels
         names = labels[:channels] if labels == labels[:channels] * (len(labels) // channels) else []
-    elif tiff.is_scanimage:
+    elif tiff.pages.first.is_scanimage:
         rate = _scanimage_setting(tiff, "frameRate|scanFrameRate")
         steps["T"] = rate and 1 / rate[0], "s"
     record = json.loads(text.removeprefix(RECORD_PREFIX).partition("\n")[0]) if text.startswith(RECORD_PREFIX) else {}
@@ -76,7 +76,7 @@ def _scanimage_setting(tiff: TiffFile, names: str) -> list[float]:
 
 def page_grid(tiff: TiffFile, count: int) -> tuple[np.ndarray, str, tuple[str, ...]] | None:
     """For programs that interleave channels without telling tifffile: page numbers by axis, axes and channel names."""
-    if tiff.is_scanimage:
+    if tiff.pages.first.is_scanimage:
         channels = int(sum(_scanimage_setting(tiff, "numberOfChannelsSave"))) or len(_scanimage_setting(tiff, "channelsSave"))
         slices = int(sum(_scanimage_setting(tiff, "numberOfZSlices|stackNumSlices"))) or 1
         if not channels or count % channels:

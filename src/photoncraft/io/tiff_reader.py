@@ -16,6 +16,7 @@ from photoncraft.io.tiff_metadata import describe, ome_images, page_grid
 from photoncraft.lazy import LazyArray
 from photoncraft.stack import Stack
 
+DESCRIPTION = 270  # the tag
 CUT_SHORT = "it is cut short: its header promises more data than it holds"
 
 
@@ -23,7 +24,10 @@ class _OpenTiff:
     """Closes the file when the last stack that reads it is gone."""
 
     def __init__(self, path: Path) -> None:
-        self.tiff, self.lock = TiffFile(path), threading.Lock()
+        # For old ScanImage files tifffile guesses where pages lie, and can miss the last. Only past 2 GB is that needed.
+        with TiffFile(path) as probe:
+            is_guessed = probe.is_scanimage and not probe.is_bigtiff and probe.filehandle.size < 2**31
+        self.tiff, self.lock = TiffFile(path, is_scanimage=False) if is_guessed else TiffFile(path), threading.Lock()
         weakref.finalize(self, self.tiff.close)
 
     def page(self, series: TiffPageSeries, number: int) -> np.ndarray:
@@ -63,12 +67,22 @@ def _check_claims(tiff: TiffFile) -> None:
         raise ValueError(CUT_SHORT)
     if not first.is_contiguous and claimed > len(tiff.pages):
         raise ValueError(CUT_SHORT)
+    if DESCRIPTION in _tag_codes(tiff) and DESCRIPTION not in first.tags:  # OME keeps it at the very end
+        raise ValueError(CUT_SHORT)
     if tiff.is_scanimage or tiff.is_lsm:  # their chains of pages are not regular
         return
     tiff.filehandle.seek(tiff.pages.next_page_offset)
     link = tiff.filehandle.read(tiff.tiff.offsetsize)
     if len(link) < tiff.tiff.offsetsize or struct.unpack(tiff.tiff.offsetformat, link)[0]:
         raise ValueError(CUT_SHORT)
+
+
+def _tag_codes(tiff: TiffFile) -> list[int]:
+    """All that the first page lists, whether or not their values could be read."""
+    handle, form = tiff.filehandle, tiff.tiff
+    handle.seek(tiff.pages.first.offset)
+    (count,) = struct.unpack(form.tagnoformat, handle.read(form.tagnosize))
+    return [struct.unpack_from(f"{form.byteorder}H", handle.read(form.tagsize))[0] for _ in range(count)]
 
 
 def _files_behind(series: TiffPageSeries) -> tuple[Path, ...]:

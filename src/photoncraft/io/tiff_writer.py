@@ -5,7 +5,6 @@ import math
 import re
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
 
 import numpy as np
 import tifffile
@@ -66,6 +65,5 @@ def _ome(steps: dict[str, tuple[float, str]], names: tuple[str, ...], record: st
 
 
 def _xml_text(text: str) -> str:
-    """tifffile leaves text that looks escaped as it is, so text that could look so is escaped here."""
-    text = re.sub(r"[\x00-\x1f]", " ", text)
-    return escape(text, {'"': "&quot;", "'": "&apos;"}) if "&" in text else text
+    """tifffile escapes markup, but XML has no way at all to hold a control character."""
+    return re.sub(r"[\x00-\x1f]", " ", text)

@@ -15,6 +15,17 @@ def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1, dila
     return nn.Conv2d(inputs, outputs, size, stride, dilation * (size - 1) // 2, dilation, bias=False)
 
 
+def anscombe(photons: Tensor) -> Tensor:
+    """Makes the noise the same at every brightness, as these networks learned it. It goes on straight below zero."""
+    return 2 * (photons.relu() + 3 / 8).sqrt() + photons.clamp(max=0) / (3 / 8) ** 0.5
+
+
+def unbiased_inverse(even: Tensor) -> Tensor:
+    """The closed form of Mäkitalo and Foi (2011)."""
+    inverse = 1 / even.clamp(min=2 * (3 / 8) ** 0.5)
+    return (even.relu() / 2).square() - 1 / 8 + inverse * (1.5**0.5 / 4 + inverse * (inverse * 5 * 1.5**0.5 / 8 - 11 / 8))
+
+
 class BiasFree(Network):
     """Predicts the noise. With no bias it ignores scale, and with the baseline taken off it ignores offset too."""
 
@@ -23,6 +34,7 @@ class BiasFree(Network):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.channels = channels
+        self.stabilises = True  # pretraining, whose noise is already even, turns it off
 
     def config(self) -> dict[str, Any]:
         return {"channels": self.channels}
@@ -31,8 +43,10 @@ class BiasFree(Network):
         raise NotImplementedError
 
     def forward(self, frames: Tensor, rings: Rings | None = None) -> Estimate:
-        detail = frames - local_mean(frames, BASELINE_BOX)
-        return Estimate(frames - self.predict_noise(detail.contiguous(memory_format=torch.channels_last)).float())
+        even = anscombe(frames) if self.stabilises else frames
+        detail = (even - local_mean(even, BASELINE_BOX)).contiguous(memory_format=torch.channels_last)
+        even = even - self.predict_noise(detail).float()
+        return Estimate(unbiased_inverse(even) if self.stabilises else even)
 
 
 class DnCNN(BiasFree):

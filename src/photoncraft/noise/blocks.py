@@ -36,7 +36,7 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
         if chosen is unclipped or at_floor[usable].mean() > MOST_CLIPPED:
             line = line._replace(zero=min(line.zero, floor))
         expected = np.maximum(line(level), 0.01 * points.variance.mean() + 1e-300)
-        spectrum_in = partial(noise_spectrum, power, expected, fitted=band)
+        spectrum_in = partial(noise_spectrum, power, expected, fitted=band, is_still=sample.is_still)
         if is_scattered := is_sparse.sum() > 0.8 * usable.sum() and unrest[is_sparse].any():
             dim = is_sparse & (brightness <= np.quantile(brightness[is_sparse & (unrest > 0)], 0.7))
             spectrum = sparse_spectrum(power[dim], expected[dim], band)
@@ -47,11 +47,13 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
     pixel_line = Line(line.gain * spectrum.mean(), line.zero)
     if spectrum.mean() > 1.1 and not is_scattered and chosen.sum() > 20 * FEWEST_BLOCKS:
         # Correlated noise from the electronics does not grow with the light as the finest detail does.
-        dark, bright = np.quantile(brightness[chosen], [0.3, 0.85])
-        ends = chosen & (brightness <= dark), chosen & (brightness >= bright)
+        most, least = np.maximum(brightness, level), np.minimum(brightness, level)
+        ends = chosen & (most <= np.quantile(most[chosen], 0.3)), chosen & (least >= np.quantile(least[chosen], 0.85))
         levels, spectra = np.array([level[end].mean() for end in ends]), np.array([spectrum_in(end) for end in ends])
         low, high = line(levels) * spectra.mean((1, 2))
-        if spectra[1].mean() < 0.9 * spectra[0].mean() and levels[1] > levels[0] and low > 0:
+        if (spectra[0] == 1).all():  # the darkest parts show least of the scene
+            pixel_line, spectrum = line, spectra[0]
+        elif spectra[1].mean() < (0.6 if sample.is_still else 0.9) * spectra[0].mean() and levels[1] > levels[0] and low > 0:
             gain = max((high - low) / (levels[1] - levels[0]), line.gain)
             pixel_line, spectrum = Line(gain, levels[0] - low / gain), spectra[0]
     ratio = pixel_line(points.level).clip(0) / np.maximum(line(points.level), 1e-300)

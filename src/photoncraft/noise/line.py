@@ -48,12 +48,14 @@ def binned(blocks: Blocks, freedom: float) -> Points:
     bins = [blocks.where(part) for part in np.split(order, edges[1:])]
     calmest = np.quantile([ratio for ratio in map(_roughness, bins) if ratio] or [1], 0.15)
     for index, part in enumerate(bins):
-        if _roughness(part) > 1.5 * calmest and part.is_sparse.mean() < 0.5:
+        if _roughness(part) > 4 * calmest and part.is_sparse.mean() < 0.5:
             bins[index] = part.where(np.argsort(part.unrest)[: max(6, len(part.level) // 3)])
     levels, variances, sizes = np.array([(p.level.mean(), p.variance.mean(), len(p.level)) for p in bins]).T
-    scene = 0.05 * np.array([part.is_sparse.mean() < 0.5 for part in bins])
+    scene = 0.02 * np.array([part.is_sparse.mean() < 0.5 for part in bins])
     scene *= np.maximum(np.array([_roughness(part) for part in bins]) / calmest - 1, 0)
-    return Points(levels, variances, np.sqrt(0.03**2 + 2 / freedom / sizes + scene**2))
+    # A few photons, each multiplied at random, scatter far more than Gaussian noise does.
+    scatter = np.median([part.variance.var() / (part.variance.mean() ** 2 or 1) for part in bins])
+    return Points(levels, variances, np.sqrt(0.03**2 + max(2 / freedom, scatter) / sizes + scene**2))
 
 
 def _roughness(blocks: Blocks) -> float:

@@ -45,6 +45,8 @@ class NoiseModel:
             raise ValueError(f"A noise model's lag is a whole number of frames from 1, not {self.lag!r}.")
         for name in ("correlation", "measured"):
             object.__setattr__(self, name, tuple(tuple(map(float, row)) for row in getattr(self, name)))
+        if len({len(row) for row in self.correlation} - {0}) != 1 or not (np.abs(self.correlation) <= 1).all():
+            raise ValueError("A noise model's correlation must be a table of numbers from -1 to 1.")
 
     @classmethod
     def from_datasheet(cls, electrons_per_count: float, offset: float = 0, read_noise_electrons: float = 0) -> Self:

@@ -123,7 +123,7 @@ class _Sampler:
                 return 1  # no plateau was seen, so what grew may be motion
             if growth[0] < 1.1:
                 # Noise grows alike at all scales; motion grows far more at the coarse ones.
-                return lag if total[0] > 1.2 and 0.7 < np.log(total[1]) / np.log(total[0]) < 1.3 else 1
+                return lag if total[0] > 1.25 and 0.7 < np.log(total[1]) / np.log(total[0]) < 1.3 else 1
             total = growth if lag == 1 else total
         return 1
 

@@ -18,32 +18,38 @@ def around(values: np.ndarray) -> np.ndarray:
     return np.divide(total, count, out=values.copy(), where=count > 0)
 
 
-def noise_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+def noise_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray, is_still: bool) -> np.ndarray:
     """From blocks' power, the spectrum relative to the `fitted` coefficients, whose power is `expected`."""
-    spectrum = _calm_spectrum(power, expected, usable, fitted, telling=COARSE)
-    # Neighbours share a stripe, so choosing calm ones favours weak stripes.
-    return _calm_spectrum(power, expected, usable, fitted, telling=OBLIQUE) if _has_stripes(spectrum) else spectrum
+    spectrum, white = _calm_spectrum(power, expected, usable, fitted, COARSE, is_still), np.ones((BLOCK, BLOCK))
+    if _has_stripes(spectrum):  # neighbours share a stripe, so choosing calm ones favours weak stripes
+        return _calm_spectrum(power, expected, usable, fitted, OBLIQUE, is_still)
+    # In a still, power at coarse scales alone is the scene's. A detector's blur shows at the finer ones too.
+    return white if is_still and spectrum[BANDS[1]].mean() < 1.2 * spectrum[BANDS[0]].mean() and spectrum[BANDS[2]].mean() < 1.6 else spectrum
 
 
-def _calm_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray, telling: np.ndarray) -> np.ndarray:
+def _calm_spectrum(
+    power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray, telling: np.ndarray, is_still: bool
+) -> np.ndarray:
     """Each band is measured where the block's other bands and its neighbours are calmest, so as not to bias it."""
     nearby = (around(power[..., telling].mean(-1)) / around(expected))[usable]
     power, expected = power[usable], expected[usable]
     lit = power.any((1, 2))
-    spectrum, values, is_white = np.ones((BLOCK, BLOCK)), [], True
+    spectrum, is_white = np.ones((BLOCK, BLOCK)), True
+    values: list[float] = []
     for band in BANDS if lit.any() else ():
         own = power[:, telling & ~band].mean(-1) / expected
-        order = np.flatnonzero(lit)[np.argsort((own * nearby)[lit] + 0.25 * nearby[lit] ** 2, kind="stable")]
-        count = max(len(order) // 20, min(len(order) // 2, 60), 1)
+        order = np.flatnonzero(lit)[np.argsort((own * nearby**0.5)[lit], kind="stable")]
+        count = max(len(order) // 20, min(len(order) // 4, 60), 1)
         calmest, calmest_error = _mean_spectrum(power[order[:count]], expected[order[:count]], fitted)
         calm, calm_error = _mean_spectrum(power[order[: 5 * count]], expected[order[: 5 * count]], fitted)
         # Noise is the same in calm blocks as in the calmest, and the many measure it better. What rises is scene.
-        has_scene = calm[band].mean() > calmest[band].mean() * (1 + 2 * calmest_error / band.sum() ** 0.5)
+        rise = calm[band].mean() / max(calmest[band].mean(), 1e-12)
+        has_scene = rise > 1.05 + 2 * calmest_error / band.sum() ** 0.5
         shape, error = (calmest, calmest_error) if has_scene else (calm, calm_error)
         value = shape[band].mean()
-        if has_scene and len(values) > 1 and values[1] < 1.2 * values[0]:  # flat so far: the calmest hold scene too
-            value = max(value * max(value / calm[band].mean(), 0.6), min(value, values[-1]))
-        if has_scene and len(values) > 2:  # noise levels off towards coarse scales, where a scene's power climbs
+        if is_still and has_scene and len(values) > 1 and values[1] < 1.2 * values[0]:  # the calmest hold scene too
+            value = max(value * max(1 / rise, 0.6), min(value, values[-1]))
+        if has_scene and rise > 1.3 and len(values) > 2:  # noise levels off towards coarse scales; a scene's power climbs
             value = min(value, values[-1] * max(values[-1] / values[-2], 1) ** 0.7)
         is_white &= abs(value - 1) < 0.05 + 3 * error / band.sum() ** 0.5
         spectrum[band] = shape[band] * value / max(shape[band].mean(), 1e-12)
@@ -70,7 +76,9 @@ def _mean_spectrum(power: np.ndarray, expected: np.ndarray, fitted: np.ndarray) 
 
 
 def _has_stripes(spectrum: np.ndarray) -> bool:
-    return any(lines[3:, 0].mean() > 1.4 * lines[3:, 1].mean() for lines in (spectrum, spectrum.T))
+    """A spike on an axis, where a smear would give a slope."""
+    profiles = (lines[3:, :3].mean(0) for lines in (spectrum, spectrum.T))
+    return any(first * third > 1.4 * second**2 and first > 1.4 * second for first, second, third in profiles)
 
 
 def correlation_of(spectrum: np.ndarray) -> np.ndarray:
@@ -79,7 +87,7 @@ def correlation_of(spectrum: np.ndarray) -> np.ndarray:
     power_from = [((cosines @ (apart.clip(max=BLOCK // 2) == lag)) * cosines).sum(1) for lag in range(BLOCK // 2 + 1)]
     inverse = np.linalg.pinv(np.transpose(power_from))
     covariance = inverse @ spectrum @ inverse.T
-    return covariance / covariance[0, 0]
+    return (covariance / covariance[0, 0]).clip(-1, 1)
 
 
 def spread_of(spectrum: np.ndarray) -> float:

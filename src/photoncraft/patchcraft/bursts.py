@@ -12,7 +12,7 @@ from torch import Tensor
 
 from photoncraft.denoising.frames import Frame, Units
 from photoncraft.denoising.window import Window, ring_offsets
-from photoncraft.models.network import REACH, Rings
+from photoncraft.models.network import Rings
 from photoncraft.noise.model import NoiseModel
 from photoncraft.stack import Movie
 
@@ -51,7 +51,7 @@ def draw_bursts(
     for source, times in _runs(sources, math.ceil(wanted / RUN), random):
         step = source.lag * (2 if pools_time else 1)
         distances = source.lag + step * np.arange(length // 2)
-        offsets = ring_offsets("both" if pools_time else "none", step, 2 * REACH)
+        offsets = ring_offsets("both" if pools_time else "none", source.lag, barred=distances.tolist())
         yield from _read_run(source, times, np.outer(distances, (-1, 1)).ravel(), offsets, channels, random, device)
 
 

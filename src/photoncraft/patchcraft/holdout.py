@@ -1,42 +1,36 @@
-"""Where crops are taken: some places or frames are kept back to judge the training by."""
+"""The places that judge the training: one cell in seven, in every frame, whose pixels never enter the loss.
+
+Holding out frames instead would leak. In a still sample every frame pools the same neighbours and has the same
+targets, so a model that had only memorised their noise would seem to gain.
+"""
 
 import numpy as np
-import torch.nn.functional as F
 from numpy.random import Generator
 
 from photoncraft.patchcraft.bursts import Burst
 
-SHARE = 1 / 7
-FEWEST_CELLS = 24  # in a smaller frame a few cells would not stand for the scene, so whole frames are held out
+ONE_IN = 7
 
 
 class Holdout:
-    def __init__(self, bursts: list[Burst], crop: int) -> None:
-        self.crop, self.room = crop, [np.array(burst.frames[0].shape[1:]) - crop + 1 for burst in bursts]
-        shared: dict[object, np.ndarray] = {}
-        self.cells = [shared.setdefault((b.source.movie, *b.origin), self._choose_cells(b)) for b in bursts]
-        by_time = [at for at, cells in enumerate(self.cells) if not len(cells)]
-        count = max(1, round(len(by_time) * SHARE)) if len(by_time) > 1 else 0
-        self.frames = {by_time[int((at + 0.5) * len(by_time) / count)] for at in range(count)}
+    def __init__(self, burst: Burst, crop: int) -> None:
+        self.crop, self.origin, shape = crop, burst.origin, np.array(burst.frames[0].shape[1:])
+        self.room, self.cell = shape - crop + 1, min(32, 2 ** int(np.log2(shape.min() / 8)))
+        self.most_judges = max(1, int(shape.prod() / crop**2))  # more would overlap, and count the same pixels twice
+        middles = np.mgrid[0 : shape[0] : self.cell, 0 : shape[1] : self.cell].reshape(2, -1).T
+        middles += (self.cell // 2 - self.origin) % self.cell
+        self.middles = middles[self._is_held(*middles.T) & (middles < shape).all(1)]
 
-    def _choose_cells(self, burst: Burst) -> np.ndarray:
-        """Corners of crop-sized cells, spread from the darkest to the brightest."""
-        brightness = F.avg_pool2d(burst.frames[0].mean(0, keepdim=True), self.crop)[0].numpy(force=True)
-        count = round(brightness.size * SHARE) if brightness.size >= FEWEST_CELLS else 0
-        ranks = ((np.arange(count) + 0.5) * brightness.size / max(count, 1)).astype(int)
-        return np.column_stack(np.unravel_index(brightness.argsort(None)[ranks], brightness.shape)) * self.crop
+    def _is_held(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return (2 * ((rows + self.origin[0]) // self.cell) + (columns + self.origin[1]) // self.cell) % ONE_IN == 3
 
-    def for_training(self, burst: int, count: int, random: Generator) -> np.ndarray:
-        """Corners of crops that touch no held-out cell."""
-        corners = random.integers(self.room[burst], size=(20 * count + 100, 2))
-        touches = (abs(corners[:, None] - self.cells[burst]) < self.crop).all(2).any(1)
-        return corners[np.argsort(touches, kind="stable")[:count]]
+    def mask(self, corner: np.ndarray) -> np.ndarray:
+        """The held-out pixels of a crop."""
+        return self._is_held(*np.ogrid[corner[0] : corner[0] + self.crop, corner[1] : corner[1] + self.crop])
 
-    def draw_all(self, count: int, random: Generator) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each burst, its crops' corners and which of them are held out."""
-        drawn = []
-        for burst, own in enumerate(np.diff(np.linspace(0, count, len(self.room) + 1).round().astype(int))):
-            cells = random.permutation(self.cells[burst])[: int(own * SHARE + random.random())]
-            corners = np.r_[cells, self.for_training(burst, own - len(cells), random)]
-            drawn.append((corners, (np.arange(own) < len(cells)) | (burst in self.frames)))
-        return drawn
+    def for_training(self, count: int, random: Generator) -> np.ndarray:
+        return random.integers(self.room, size=(count, 2))
+
+    def for_judging(self, count: int, random: Generator) -> np.ndarray:
+        """Corners of up to `count` crops, each round another held-out cell."""
+        return (random.permutation(self.middles)[: min(count, self.most_judges)] - self.crop // 2).clip(0, self.room - 1)

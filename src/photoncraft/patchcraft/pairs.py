@@ -1,7 +1,7 @@
 """Training pairs: a noisy crop, and a target stitched from matching patches of other frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -19,7 +19,7 @@ from photoncraft.noise.calibration import noise_for
 from photoncraft.noise.model import NoiseModel
 from photoncraft.patchcraft import settings
 from photoncraft.patchcraft.bursts import Burst, Source, draw_bursts
-from photoncraft.patchcraft.holdout import Holdout
+from photoncraft.patchcraft.holdout import ONE_IN, Holdout
 from photoncraft.patchcraft.matching import Search, craft, cut
 from photoncraft.patchcraft.scores import automatic_cut, covariance, histogram_peak, plot_range
 from photoncraft.progress import Progress, Task, finish
@@ -27,7 +27,7 @@ from photoncraft.stack import as_stack, movies
 
 Recipe = Literal["photons", "paper"]
 CROPS = {"photons": 64, "paper": 50}
-SMALLEST_FRAME, MOST_PAIRS = 16, 50_000
+SMALLEST_FRAME, MOST_PAIRS, AT_ONCE = 16, 50_000, 256
 
 
 class Crops(NamedTuple):
@@ -47,6 +47,7 @@ class Crafter:
     search: Search
     crop: int
     one_variance: float | None  # the paper's recipe takes the noise to be the same everywhere
+    holdout: Holdout
 
     def inputs(self, corners: np.ndarray) -> Tensor:
         return cut(self.burst.frames[0], corners, self.crop)
@@ -65,7 +66,6 @@ class Pairs:
 
     crafters: list[Crafter] = field(repr=False)
     crops: list[Crops] = field(repr=False)
-    holdout: Holdout = field(repr=False)
     held_out: np.ndarray = field(repr=False)  # these judge the training and take no part in it
     settings: dict[str, Any]
 
@@ -82,8 +82,9 @@ class Pairs:
 
     @cached_property
     def s_min(self) -> float:
-        """The automatic cut."""
-        return automatic_cut(self.scores, self.peak)
+        """The automatic cut. It stays outside the scatter that noise alone gives, which few pairs may not show."""
+        scatter = 2 * abs(self.peak) / self.settings["crop"]
+        return float(np.float32(min(automatic_cut(self.scores, self.peak), self.peak - scatter)))
 
     @property
     def plot_range(self) -> tuple[float, float]:
@@ -171,6 +172,7 @@ def crafting(
     for drawn in draw_bursts(sources, count * crop**2 // 2, burst, network.pools_time, network.channels, random, where):
         bursts += [drawn] if drawn else []
         yield Progress("Reading frames", 0, 0)
+    bursts = bursts[:: -(-len(bursts) // count) or 1]  # each must get a crop
     if len(bursts) < 2:
         raise ValueError("Retraining needs two neighbouring frames that are not blank.")
     patch = patch or min(max(settings.patch_size(one.noise) for one in bursts), crop)
@@ -178,23 +180,29 @@ def crafting(
     box = (box or (settings.TRIAL_BOX if recipe == "paper" else settings.search_box(bursts, searches, random))) | 1
     variance = np.mean([float(one.frames[0].mean().clamp(min=0.01)) / one.noise.spread for one in bursts])
     one_variance = float(variance) if recipe == "paper" else None
-    crafters = [Crafter(one, s._replace(box=box), crop, one_variance) for one, s in zip(bursts, searches, strict=True)]
-    holdout, made = Holdout(bursts, crop), []
-    places = holdout.draw_all(count, random)
-    for crafter, (corners, _) in zip(crafters, places, strict=True):
-        parts = []
-        if not len(corners):
-            made.append(Crops(corners, crafter.inputs(corners), crafter.inputs(corners).new_zeros(0), np.zeros(0, "f4")))
-            continue
-        for start in range(0, len(corners), 256):
-            parts.append(crafter.craft(corners[start : start + 256], random))
-            scores = np.concatenate([crops.scores for crops in (*made, *parts)])
-            yield Progress("Finding matches", len(scores), count, (scores, plot_range(scores, float(np.median(scores)))))
-        targets, variances = (torch.cat([part[at] for part in parts]) for at in (1, 2))  # type: ignore[misc]
-        made.append(Crops(corners, targets, variances, np.concatenate([part.scores for part in parts])))
+    both = zip(bursts, searches, strict=True)
+    crafters = [Crafter(one, search._replace(box=box), crop, one_variance, Holdout(one, crop)) for one, search in both]
+    made, held_out = yield from _crafted(crafters, count, random)
     chosen = {"recipe": recipe, "count": count, "patch": patch, "box": box, "burst": burst, "neighbours": neighbours}
     chosen |= {"crop": crop, "channels": network.channels, "pools_time": network.pools_time, "seed": seed}
-    return Pairs(crafters, made, holdout, np.concatenate([held for _, held in places]), chosen)
+    return Pairs(crafters, made, held_out, chosen)
+
+
+def _crafted(crafters: list[Crafter], count: int, random: Generator) -> Task[tuple[list[Crops], np.ndarray]]:
+    """Each burst's share of `count` pairs, and which of them all are held out."""
+    made: list[Crops] = []
+    held_out, totals = [], np.ceil(np.linspace(0, count, len(crafters) + 1)).astype(int)
+    for crafter, own, judging in zip(crafters, np.diff(totals), np.diff(-(-totals // ONE_IN)), strict=True):
+        held = crafter.holdout.for_judging(judging, random)
+        corners, parts = np.r_[held, crafter.holdout.for_training(own - len(held), random)], []
+        held_out += [True] * len(held) + [False] * (own - len(held))
+        for start in range(0, own, AT_ONCE):
+            parts.append(crafter.craft(corners[start : start + AT_ONCE], random))
+            scores = np.concatenate([crops.scores for crops in (*made, *parts)])
+            yield Progress("Finding matches", len(scores), count, (scores, plot_range(scores, float(np.median(scores)))))
+        _, targets, variances, part_scores = zip(*parts, strict=True)
+        made.append(Crops(corners, torch.cat(targets), torch.cat(variances), np.concatenate(part_scores)))
+    return made, np.array(held_out)
 
 
 def _check(recipe: str, **limits: tuple[int | None, int, int]) -> None:
@@ -214,6 +222,9 @@ def _sources(number: int, array: Any, axes: Any, model: Model, noise: Noise) -> 
     if min(layout.shape[axis] for axis in layout.image) < SMALLEST_FRAME:
         raise ValueError(f"Retraining needs frames of at least {SMALLEST_FRAME} pixels a side, and {what} has smaller.")
     models = noise_for(stack, layout, noise)
+    if any(len(one.correlation) == 1 and not one.measured for one in models):  # a datasheet says nothing of correlation
+        both = zip(models, noise_for(stack, layout, None), strict=True)
+        models = [replace(given, correlation=found.correlation) for given, found in both]
     return [Source(number, m, units_of(m, models, model)) for m in movies(stack, layout, colour_axis(layout, model))]
 
 

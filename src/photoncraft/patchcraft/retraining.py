@@ -16,6 +16,7 @@ from photoncraft.models.model import Model
 from photoncraft.models.network import Network
 from photoncraft.models.trdpd import Trdpd
 from photoncraft.patchcraft.adaptation import adapted
+from photoncraft.patchcraft.events import with_events
 from photoncraft.patchcraft.pairs import Pairs, crafting
 from photoncraft.patchcraft.supply import Supply
 from photoncraft.patchcraft.verdict import Judge, Judgement
@@ -75,10 +76,11 @@ class Retraining:
 
     def run(self, budget: Budget, should_stop: Callable[[], bool] = lambda: False) -> Task[Model]:
         """Stopping early keeps the best model so far. Progress carries a `Status` after each trial on held-out crops."""
-        device = self.pairs.crops[0].targets.device
+        device, noise = self.pairs.crops[0].targets.device, self.pairs.noise
+        is_paper = self.pairs.settings["recipe"] == "paper"
         network = self.start.network.copy().to(device)
         yield Progress("Training", 0, 1)
-        judge = Judge(self.supply, network)
+        judge = Judge(self.supply, network, guards_events=not is_paper)
         yield Progress("Training", 0, 1, Status(self.curve, judge.noisy, judge.start.example, judge.start.example))
         best, best_network, example = judge.judge(judge.start), self.start.network, judge.start.example
 
@@ -91,7 +93,6 @@ class Retraining:
                 best, best_network, example = judgement, candidate.copy(), trial.example
             return Status(self.curve, judge.noisy, judge.start.example, example)
 
-        is_paper, noise = self.pairs.settings["recipe"] == "paper", self.pairs.noise
         if isinstance(network, Trdpd) and noise[0].is_correlated and not is_paper:
             status = try_out(adapted(network, noise[0]).to(device), 0)
             network = best_network.copy().to(device)
@@ -100,6 +101,7 @@ class Retraining:
 
         def loss(step: int) -> Tensor:
             batch = self.supply.draw(batch_size)
+            batch = batch if is_paper else with_events(batch, self.supply.random)
             # Dim crops count for more, as their targets are less noisy, but darkness must not take over.
             weights = 1 / (batch.variances + self.supply.usual_variance)
             return (weights * batch.errors(network(batch.inputs, batch.rings).photons)).mean()
@@ -142,5 +144,6 @@ def _trainer(network: Network, is_paper: bool) -> tuple[Trainer, int]:
     """And the number of pairs in a batch."""
     if is_paper:
         return Trainer(network, Optimiser(network, "adam"), halving(1e-3, times=5)), 32
+    on_cuda = next(network.parameters()).is_cuda  # there a larger batch costs no more time
     rate = 1e-3 if network.is_blind else 6e-3
-    return Trainer(network, Optimiser(network, "soap"), trapezoid(rate, warm_up=10)), 8
+    return Trainer(network, Optimiser(network, "soap"), trapezoid(rate, warm_up=10)), 32 if on_cuda else 8

@@ -14,6 +14,7 @@ from torch import Tensor
 from photoncraft.devices import choose_device
 from photoncraft.files import staged
 from photoncraft.models.catalogue import load_model
+from photoncraft.models.cnn import BiasFree
 from photoncraft.models.model import Model
 from photoncraft.models.network import Network, Rings
 from photoncraft.pretraining.recipes import RECIPES
@@ -48,6 +49,8 @@ def pretraining(
     settings |= {"rate": rate, "seed": seed, "start": origin.name if origin else None}
     if origin:
         _start_from(network, origin)
+    if isinstance(network, BiasFree):
+        network.stabilises = False
     draw = plan.batches(folders)
     trainer = Trainer(network.to(where), Optimiser(network, "soap"), trapezoid(rate, warm_up=50))
     if checkpoint and checkpoint.exists():
