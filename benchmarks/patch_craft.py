@@ -18,7 +18,9 @@ SCORED = np.s_[-120:120, -160:160]
 
 
 def middle(frame: np.ndarray) -> np.ndarray:
-    rows, columns = (slice(side // 2 + part.start, side // 2 + part.stop) for side, part in zip(frame.shape, SCORED, strict=False))
+    rows, columns = (
+        slice(side // 2 + part.start, side // 2 + part.stop) for side, part in zip(frame.shape, SCORED, strict=False)
+    )
     return frame[rows, columns]
 
 
@@ -37,7 +39,17 @@ def experiment(clips: list[np.ndarray], sigma: int, k: int, model: str, steps: i
     models = [model, *(pc.retrain(pairs, model=model, s_min=cut, steps=steps) for cut in (None, -np.inf))]
     networks = [score([pc.denoise(test, axes="YXS", model=one, noise=noise) for test in tests]) for one in models]
     best = f"{max(bm3d):.2f} ({SIGMA_FACTORS[np.argmax(bm3d)]} sigma)"
-    row(f"`{model}`", sigma, k, steps, f"{np.mean(pairs.scores >= pairs.s_min):.0%}", score(tests), bm3d[0], best, *networks)
+    row(
+        f"`{model}`",
+        sigma,
+        k,
+        steps,
+        f"{np.mean(pairs.scores >= pairs.s_min):.0%}",
+        score(tests),
+        bm3d[0],
+        best,
+        *networks,
+    )
 
 
 if __name__ == "__main__":
@@ -48,7 +60,9 @@ if __name__ == "__main__":
     arguments = options.parse_args()
     folders: list[Path] = sorted((arguments.data / "video").iterdir())
     videos = [np.array([picture(path) for path in sorted(folder.iterdir())], "f8") for folder in folders]
-    heading("Network", "Sigma", "k", "Steps", "Pairs kept", "Noisy", "BM3D", "Best BM3D", "Start", "Retrained", "No cut")
+    heading(
+        "Network", "Sigma", "k", "Steps", "Pairs kept", "Noisy", "BM3D", "Best BM3D", "Start", "Retrained", "No cut"
+    )
     for sigma, k in PATCH_SIZES:
         if arguments.sigma in (None, sigma):
             experiment(videos, sigma, k, arguments.model, arguments.steps)

@@ -18,7 +18,7 @@ def boxed_movie():
     """Clean and noisy frames under correlated noise, which the shipped model has never seen."""
     from simulation import blobs, boxed, np
 
-    clean = np.repeat(100 + 40 * blobs((96, 96), sigma=2)[None], 8, 0)
+    clean = np.repeat(100 + 15.0 * (blobs((96, 96), sigma=2) > 0.3)[None], 8, 0)
     return clean, boxed(clean)
 
 

@@ -22,7 +22,10 @@ def summary_of(noisy, **options):
 @pytest.mark.parametrize("peak", [0.1, 5, 500])
 def test_the_truth_leaves_unit_grain_and_no_flags(peak):
     light = peak * blobs((256, 256))
-    for noisy, noise in ((counted(light), pc.NoiseModel(gain=1)), (boxed(light), pc.calibrate(boxed(light[None].repeat(6, 0))))):
+    for noisy, noise in (
+        (counted(light), pc.NoiseModel(gain=1)),
+        (boxed(light), pc.calibrate(boxed(light[None].repeat(6, 0)))),
+    ):
         assert removed(noisy, light, noise)[light > 0.3 * peak].std() == pytest.approx(1, abs=0.15)
         assert flags(noisy, light, noise) == []
 
@@ -59,7 +62,9 @@ def test_the_summarys_figures_agree_with_the_truth(frames):
     for factor, survives in ((0.5, False), (2, True)):
         lit, height = light.copy(), factor * summary.faintest_spot
         lit[middle] += spots * height / 2
-        kept = (pc.denoise(filmed(lit, 3), axes="TYX", noise=CAMERA) - 2 * light - 100)[middle][*places.T].mean() / height
+        kept = (pc.denoise(filmed(lit, 3), axes="TYX", noise=CAMERA) - 2 * light - 100)[middle][
+            *places.T
+        ].mean() / height
         assert (kept > 0.5) == survives
 
 
@@ -73,7 +78,11 @@ def test_traces_and_their_csv(tmp_path):
     noisy = filmed(still_movie(6)).astype("f4")
     noisy[2, 10, 10] = np.nan
     denoiser = pc.Denoiser(pc.Stack(noisy, "TYX", {"T": 0.5}, {"T": "s"}))
-    movie, clean, regions = next(denoiser.movies()), pc.denoise(noisy), {'=A1, "cell"': (np.array([10, 11]), np.array([10, 40]))}
+    movie, clean, regions = (
+        next(denoiser.movies()),
+        pc.denoise(noisy),
+        {'=A1, "cell"': (np.array([10, 11]), np.array([10, 40]))},
+    )
     for source in (computed(denoiser, movie), stored(clean, movie)):
         traces = finish(trace(movie, source, regions))
         assert traces.denoised[:, 0] == pytest.approx(np.nanmean(clean[:, [10, 11], [10, 40]], 1), abs=1e-2)

@@ -27,7 +27,12 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def save(path, seed=0, gain=2, frames=6):
-    pc.write(path, pc.Stack(filmed(still_movie(frames, 20, (48, 48)), seed, gain), "TYX", {"X": 0.1, "Y": 0.1}, {"X": "µm", "Y": "µm"}))
+    pc.write(
+        path,
+        pc.Stack(
+            filmed(still_movie(frames, 20, (48, 48)), seed, gain), "TYX", {"X": 0.1, "Y": 0.1}, {"X": "µm", "Y": "µm"}
+        ),
+    )
 
 
 def names(folder):
@@ -99,7 +104,10 @@ def test_numbered_frames_are_one_input_and_numbered_samples_are_not(run, tmp_pat
 
 def test_one_noise_model_and_a_dark_frame_can_serve_all_files(run):
     save("a.tif", 1), save("b.tif", 2), pc.write("dark.tif", filmed(np.zeros((9, 48, 48))))
-    assert run("denoise", "a.tif", "b.tif", "-o", "out", "--shared-noise", "--dark", "dark.tif", "--format", "ome-zarr")[0] == 0
+    assert (
+        run("denoise", "a.tif", "b.tif", "-o", "out", "--shared-noise", "--dark", "dark.tif", "--format", "ome-zarr")[0]
+        == 0
+    )
     first, second = (pc.read(f"out/{name}_denoised.ome.zarr").record for name in "ab")
     assert first["noise"] == second["noise"]
     assert first["noise"][0]["gain"] == pytest.approx(2, rel=0.15)
@@ -167,10 +175,21 @@ def test_one_command_takes_every_real_file_and_a_broken_one(run, data, tmp_path)
     (tmp_path / "broken.tif").write_bytes((data / "timelapse" / "two_photon_pmt.tif").read_bytes()[:99_999])
     status, _, errors = run("denoise", data / "formats", data / "timelapse", "broken.tif", "-o", "out")
     assert (status, len(errors), "broken.tif" in errors[0]) == (1, 1, True)
-    inputs = [stack for folder in ("formats", "timelapse") for path in (data / folder).iterdir() for stack in pc.read_all(path)]
-    results = {(stack.record["input"]["name"], stack.shape): stack for stack in map(pc.read, (tmp_path / "out").iterdir())}
+    inputs = [
+        stack
+        for folder in ("formats", "timelapse")
+        for path in (data / folder).iterdir()
+        for stack in pc.read_all(path)
+    ]
+    results = {
+        (stack.record["input"]["name"], stack.shape): stack for stack in map(pc.read, (tmp_path / "out").iterdir())
+    }
     assert len(results) == len(inputs)
     for stack in inputs:
         result = results[stack.name, stack.shape]
-        assert (result.scale, result.units, result.channel_names) == (pytest.approx(stack.scale), stack.units, stack.channel_names)
+        assert (result.scale, result.units, result.channel_names) == (
+            pytest.approx(stack.scale),
+            stack.units,
+            stack.channel_names,
+        )
         assert np.mean(result, dtype="f8") == pytest.approx(np.mean(stack, dtype="f8"), rel=0.02), stack.name

@@ -89,10 +89,18 @@ def test_bad_input_names_the_cause(array, options, cause):
 
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((20, 48, 48), "TYX"), ((4, 48, 48), "CYX"), ((48, 48, 3), "YXS"), ((2, 9, 48, 48), "CTYX"), ((1, 9, 48, 48), "QTYX")],
+    [
+        ((20, 48, 48), "TYX"),
+        ((4, 48, 48), "CYX"),
+        ((48, 48, 3), "YXS"),
+        ((2, 9, 48, 48), "CTYX"),
+        ((1, 9, 48, 48), "QTYX"),
+    ],
 )
 def test_axes_are_guessed_from_the_shape_and_the_guess_is_shown(shape, axes):
-    layout = as_stack(counted(np.broadcast_to(10 * blobs((48, 48))[(..., *[None] * (axes[-1] == "S"))], shape))).layout()
+    layout = as_stack(
+        counted(np.broadcast_to(10 * blobs((48, 48))[(..., *[None] * (axes[-1] == "S"))], shape))
+    ).layout()
     assert layout.axes == axes
     assert "guessed" in str(layout)
 
@@ -229,7 +237,9 @@ def test_a_missing_gpu_is_announced():
         assert pc.Denoiser(counted(blobs()), device="cuda").device.name.startswith("CPU")
 
 
-@pytest.mark.parametrize(("model", "frames"), [("trdpd", 1), ("trdpd", 12), ("trdpd-7x7-peak4", 1), ("unet", 1), ("dncnn", 1)])
+@pytest.mark.parametrize(
+    ("model", "frames"), [("trdpd", 1), ("trdpd", 12), ("trdpd-7x7-peak4", 1), ("unet", 1), ("dncnn", 1)]
+)
 @pytest.mark.parametrize("background", [0.1, 20])
 def test_tiles_equal_the_whole_with_a_bead_on_their_corner(model, frames, background, monkeypatch):
     noisy = counted(np.repeat(background + 50 * spot((200, 200), (100, 100))[None], frames, 0))

@@ -27,7 +27,12 @@ def calibrated(array, axes):
 
 
 def assert_alike(stack, other):
-    assert (stack.axes, stack.shape, stack.units, stack.channel_names) == (other.axes, other.shape, other.units, other.channel_names)
+    assert (stack.axes, stack.shape, stack.units, stack.channel_names) == (
+        other.axes,
+        other.shape,
+        other.units,
+        other.channel_names,
+    )
     assert stack.scale == pytest.approx(other.scale)
 
 
@@ -99,7 +104,18 @@ def test_nothing_is_replaced_unasked_and_a_failure_leaves_no_trace(suffix, tmp_p
     assert np.array_equal(pc.read(path), array)
 
 
-@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"ome": True}, {"compression": "lzw"}, {"metadata": None}, {"bigtiff": True}, {"imagej": True, "compression": "zlib"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"imagej": True},
+        {"ome": True},
+        {"compression": "lzw"},
+        {"metadata": None},
+        {"bigtiff": True},
+        {"imagej": True, "compression": "zlib"},
+    ],
+)
 def test_a_cut_file_is_refused_at_once_never_shortened(options, tmp_path):
     tifffile.imwrite(path := tmp_path / "a.tif", array := counted(still_movie(8, shape=(32, 32))), **options)
     assert np.array_equal(pc.read(path), array)
@@ -167,10 +183,14 @@ def test_numbered_frames_are_in_numeric_order_with_named_axes(tmp_path):
 def test_ome_zarr_0_5_is_read_at_full_resolution(tmp_path):
     group = zarr.create_group(tmp_path / "a.ome.zarr")
     levels = [{"path": f"s{n}", "coordinateTransformations": [{"type": "scale", "scale": [n, n]}]} for n in (2, 4)]
-    group.attrs["ome"] = {"multiscales": [{"axes": [{"name": a, "unit": "nanometer"} for a in "yx"], "datasets": levels}]}
+    group.attrs["ome"] = {
+        "multiscales": [{"axes": [{"name": a, "unit": "nanometer"} for a in "yx"], "datasets": levels}]
+    }
     for n in (2, 4):
         group.create_array(f"s{n}", data=np.ones((32 // n, 32 // n)))
-    assert_alike(pc.read(tmp_path / "a.ome.zarr"), pc.Stack(np.ones((16, 16)), "YX", {"Y": 2, "X": 2}, {"Y": "nm", "X": "nm"}))
+    assert_alike(
+        pc.read(tmp_path / "a.ome.zarr"), pc.Stack(np.ones((16, 16)), "YX", {"Y": 2, "X": 2}, {"Y": "nm", "X": "nm"})
+    )
 
 
 @pytest.mark.parametrize(("suffix", "module"), [(".nd2", "nd2"), (".CZI", "pylibCZIrw"), (".lif", "liffile")])

@@ -50,23 +50,24 @@ def test_the_public_call_gives_the_expected_still():
     assert abs(clean - expected["frame_21_alone"]).max() < 1e-3
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_fused_inference_equals_the_definition_at_any_shape_and_light(seed):
     random, network = rng(seed), pc.load_model("trdpd").network
-    shape, frames, light = random.integers(1, 140, 2), random.integers(1, 40), 10 ** random.uniform(-1, 4)
+    shape, frames, light = (140 ** random.random(2)).astype(int), random.integers(1, 40), 10 ** random.uniform(-1, 4)
     photons = torch.from_numpy(random.poisson(light * random.random(shape), (frames, *shape)) - 0.3).float()
     time = random.integers(frames)
     arguments = photons[time][None, None], rings_of(photons, time)
     fast = network.for_inference()(*arguments).photons
     network.fused = False
     with torch.no_grad():
-        assert (fast - network(*arguments).photons).square().mean().sqrt() < 1e-3 * max(1, light) ** 0.5
+        assert (fast - network(*arguments).photons).abs().max() < 1e-3 * max(1, light) ** 0.5
 
 
 @pytest.mark.parametrize("name", ["trdpd", "trdpd-7x7-peak4", "an odd number of filters"])
-def test_the_fused_backward_pass_equals_autograd(name):
+@pytest.mark.parametrize("shape", [(36, 44), (8, 4)])
+def test_the_fused_backward_pass_equals_autograd(name, shape):
     network = pc.load_model(name).network if name in SHIPPED else Trdpd(3, 7, 2, 2, None, False)
-    photons = torch.from_numpy(rng().poisson(9 * rng(1).random((2, 1, 36, 44))) - 0.4).float()
+    photons = torch.from_numpy(rng().poisson(9 * rng(1).random((2, 1, *shape))) - 0.4).float()
     share, results = torch.from_numpy(rng(2).uniform(0.1, 1, photons.shape)).float(), []
     for diffuse in (diffusion.diffuse, diffusion_cpu.diffuse):
         leaves = [x.detach().clone().requires_grad_() for x in (photons, share, *network.diffusion())]
@@ -119,7 +120,9 @@ def test_the_networks_ignore_scale_and_offset():
 def test_a_saved_model_gives_the_same_output_in_a_new_process(retrained, tmp_path):
     retrained.save(tmp_path / "scope.safetensors")
     np.save(tmp_path / "noisy.npy", noisy := counted(still_movie(5)))
-    script = "import numpy as n, photoncraft as p; n.save('out', p.denoise(n.load('noisy.npy'), model='scope.safetensors'))"
+    script = (
+        "import numpy as n, photoncraft as p; n.save('out', p.denoise(n.load('noisy.npy'), model='scope.safetensors'))"
+    )
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], cwd=tmp_path, check=True)
     with pytest.warns(UserWarning, match="different noise"):
         assert np.array_equal(np.load(tmp_path / "out.npy"), pc.denoise(noisy, model=retrained))

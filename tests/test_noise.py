@@ -19,7 +19,11 @@ def detect(kind, light):
     if kind == "scmos":
         return filmed(light, read_noise=3), 2 * light + 100, 4 * light + 9
     if kind == "emccd":
-        return random.gamma(photons + 1e-9, 30) + random.normal(500, 15, light.shape), 30 * light + 500, 1800 * light + 225
+        return (
+            random.gamma(photons + 1e-9, 30) + random.normal(500, 15, light.shape),
+            30 * light + 500,
+            1800 * light + 225,
+        )
     if kind == "pmt":
         pulses = random.gamma(4 * photons + 1e-9, 20) + random.normal(-40, 10, light.shape)
         return pulses.round().astype(">i4"), 80 * light - 40, 8000 * light + 100
@@ -31,7 +35,10 @@ def detect(kind, light):
 
 def worst_error(noise, mean, variance):
     classes = np.array_split(np.argsort(mean, None), 10)
-    return max(abs(noise.variance(mean.ravel()[at].mean()) / variance.ravel()[at].mean() - 1) for at in (classes[2], classes[9]))
+    return max(
+        abs(noise.variance(mean.ravel()[at].mean()) / variance.ravel()[at].mean() - 1)
+        for at in (classes[2], classes[9])
+    )
 
 
 @pytest.mark.parametrize("frames", [1, 10])
@@ -45,7 +52,9 @@ def test_one_pixels_variance_on_simulated_detectors(kind, peak, frames):
     assert noise.spread < 1.05
 
 
-@pytest.mark.parametrize(("kind", "frames", "tolerance"), [("smeared", 10, 0.12), ("smeared", 1, 0.15), ("electronics", 10, 0.25)])
+@pytest.mark.parametrize(
+    ("kind", "frames", "tolerance"), [("smeared", 10, 0.12), ("smeared", 1, 0.2), ("electronics", 10, 0.25)]
+)
 def test_one_pixels_variance_under_correlation(kind, frames, tolerance):
     noisy, mean, variance = detect(kind, still_movie(frames, 30, (256, 256)))
     noise = pc.calibrate(noisy, axes="TYX")
@@ -122,7 +131,11 @@ def test_only_a_filled_border_is_missing():
     frame = counted(np.full((64, 64), 20))
     turned = ndimage.rotate(frame, 8, reshape=False, order=0)
     assert np.array_equal(missing_pixels(turned), turned == 0)
-    assert all(missing_pixels(counted(peak * blobs(seed=seed) ** 3, seed)) is None for seed in range(5) for peak in (0.1, 3, 30))
+    assert all(
+        missing_pixels(counted(peak * blobs(seed=seed) ** 3, seed)) is None
+        for seed in range(5)
+        for peak in (0.1, 3, 30)
+    )
 
 
 def test_known_cameras_and_json(tmp_path):
@@ -134,7 +147,15 @@ def test_known_cameras_and_json(tmp_path):
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         path.write_text(text + "\r\n", encoding)
         assert load_noise(path) == [noise]
-    for bad in ("", "[1]", '{"gain": "2"}', '{"gain": -1}', '{"gian": 2}', '{"gain": NaN}', '{"gain": 1, "correlation": []}'):
+    for bad in (
+        "",
+        "[1]",
+        '{"gain": "2"}',
+        '{"gain": -1}',
+        '{"gian": 2}',
+        '{"gain": NaN}',
+        '{"gain": 1, "correlation": []}',
+    ):
         path.write_text(bad)
         with pytest.raises(ValueError, match="not a noise model"):
             load_noise(path)

@@ -56,7 +56,10 @@ def test_a_blank_frame_stays_blank(darkness):
 def test_region_means_survive_a_known_gain_and_offset():
     light = np.broadcast_to(np.repeat([1, 8, 60], 48), (10, 64, 144))
     noisy = filmed(light, gain=3.5, offset=400)
-    raw, clean = ((x.reshape(10, 64, 3, 48)[..., 6:-6] - 400.0).mean((0, 1, 3)) for x in (noisy, pc.denoise(noisy, noise=pc.NoiseModel(3.5, 400, 1.6))))
+    raw, clean = (
+        (x.reshape(10, 64, 3, 48)[..., 6:-6] - 400.0).mean((0, 1, 3))
+        for x in (noisy, pc.denoise(noisy, noise=pc.NoiseModel(3.5, 400, 1.6)))
+    )
     assert clean == pytest.approx(raw, rel=0.02)
 
 
@@ -103,15 +106,19 @@ def test_a_retrained_model_works_at_a_tenth_of_the_light():
 def test_row_offsets_shrink_after_retraining():
     light = still_movie(24, 20, (128, 128))
     noisy = counted(light) + rng(1).normal(0, 2, (24, 128, 1))
-    before, after = (pc.denoise(noisy, model=model) - light for model in ("trdpd", pc.retrain(noisy, steps=50, count=600)))
+    before, after = (
+        pc.denoise(noisy, model=model) - light for model in ("trdpd", pc.retrain(noisy, steps=50, count=600))
+    )
     assert rms(after.mean(2)) < 0.9 * rms(before.mean(2))
     assert rms(after) < rms(before)
 
 
 def test_retraining_helps_on_registered_frames():
-    light = 30 * blobs((128, 128), sigma=2)[None].repeat(12, 0)
-    truth, noisy = (ndimage.shift(x, (0, 0.5, 0.4), order=1, mode="mirror") for x in (light, counted(light).astype("f4")))
-    model = pc.retrain(noisy, steps=50, count=600)
+    light = 20 + 60.0 * (blobs((160, 160), sigma=2) > 0.3)[None].repeat(8, 0)
+    truth, noisy = (
+        ndimage.shift(x, (0, 0.5, 0.4), order=1, mode="mirror") for x in (light, counted(light).astype("f4"))
+    )
+    model = pc.retrain(noisy, steps=60, count=600)
     assert decibels(pc.denoise(noisy) - truth, pc.denoise(noisy, model=model) - truth) > 0.2
 
 

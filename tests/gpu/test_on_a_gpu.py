@@ -7,7 +7,11 @@ import photoncraft as pc
 from photoncraft.models.kernels import gpu
 
 HAS_GPU = torch.cuda.is_available() or torch.backends.mps.is_available()
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs a GPU"), pytest.mark.filterwarnings("error::RuntimeWarning")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not HAS_GPU, reason="needs a GPU"),
+    pytest.mark.filterwarnings("error::RuntimeWarning"),
+]
 
 
 @pytest.mark.parametrize("model", ["trdpd", "trdpd-7x7-peak20", "unet"])

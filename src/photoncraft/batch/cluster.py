@@ -19,7 +19,9 @@ from photoncraft.stack import Stack
 try:
     import distributed
 except ModuleNotFoundError as error:
-    raise ValueError('A cluster needs the "cluster" extra. In the Photoncraft folder, run: pip install ".[cluster]"') from error
+    raise ValueError(
+        'A cluster needs the "cluster" extra. In the Photoncraft folder, run: pip install ".[cluster]"'
+    ) from error
 
 
 def writing_on_cluster(
@@ -52,11 +54,15 @@ def _opened(path: Path, modified: float) -> list[Stack]:
 
 def gpu_for(address: str, workers: list[str], gpus: int) -> str:
     """Workers on one host take its GPUs in turn. One that sees a single GPU, as under SLURM, takes that."""
-    neighbours = [other for other in sorted({address, *workers}) if other.rpartition(":")[0] == address.rpartition(":")[0]]
+    neighbours = [
+        other for other in sorted({address, *workers}) if other.rpartition(":")[0] == address.rpartition(":")[0]
+    ]
     return f"cuda:{neighbours.index(address) % gpus}"
 
 
-def _denoise_chunk(spans: tuple[range, ...], shared: tuple[Job, Output], path: Path, series: int, peers: list[str]) -> int:
+def _denoise_chunk(
+    spans: tuple[range, ...], shared: tuple[Job, Output], path: Path, series: int, peers: list[str]
+) -> int:
     (job, output), stack = shared, _opened(path, path.stat().st_mtime)[series]
     key, time, lead = [slice(span.start, span.stop) for span in spans], job.layout.time, 0
     if time is not None:

@@ -43,7 +43,9 @@ def _is_one_movie(folder: Path) -> bool:
             return False
         stack, one = read(folder), read(files[0])
         is_plane = set(one.axes) <= set("YXSC")
-        return bool(set(stack.layout().axes[: stack.ndim - one.ndim]) & set("TZ" if is_plane else "T" * ("T" in stack.axes)))
+        return bool(
+            set(stack.layout().axes[: stack.ndim - one.ndim]) & set("TZ" if is_plane else "T" * ("T" in stack.axes))
+        )
     except ValueError:
         return False
 

@@ -55,7 +55,9 @@ class Batch:
             raise ValueError(f"There are no images in {', '.join(map(str, self.inputs))}.")
         if self.format not in ("auto", *SUFFIXES):
             raise ValueError(f"format must be auto or one of {', '.join(SUFFIXES)}, not {self.format!r}.")
-        self.is_single = self.output.suffix.lower() in writing.SUFFIXES and (is_zarr(self.output) or not self.output.is_dir())
+        self.is_single = self.output.suffix.lower() in writing.SUFFIXES and (
+            is_zarr(self.output) or not self.output.is_dir()
+        )
         if not self.is_single and (self.output.is_file() or self.output.suffix.lower() in formats.SUFFIXES):
             raise ValueError(f"{self.output} must be a folder, or a name that ends in .tif, .ome.tif or .ome.zarr.")
         if len(paths) > 1 and (self.is_single or isinstance(self.report, Path)):
@@ -107,13 +109,22 @@ class Batch:
         for destination in (target, self._report_path(target)) if self.report else (target,):
             check_destination(destination, overwrite=self.overwrite, inputs=stack.sources)
         denoiser = Denoiser(stack, cautious=False, **self.options)
-        own = calibrate_channels(denoiser.source, denoiser.layout) if self.options.get("noise") and len(self.all_inputs) > 1 else denoiser.noise
+        own = (
+            calibrate_channels(denoiser.source, denoiser.layout)
+            if self.options.get("noise") and len(self.all_inputs) > 1
+            else denoiser.noise
+        )
         gains, result = tuple(noise.gain for noise in own), denoiser.result()
         result = replace(result, record=result.record | {"batch": identity | {"gains": gains}})
         clipped = yield from as_part(self._writing(denoiser, result, target, (path, number)), number, count)
         if self.report:
             yield from self._report(denoiser, target)
-        notes = [denoiser.layout.guess, denoiser.caution, denoiser.device.fallback, clipped and f"{clipped:,} pixels clipped"]
+        notes = [
+            denoiser.layout.guess,
+            denoiser.caution,
+            denoiser.device.fallback,
+            clipped and f"{clipped:,} pixels clipped",
+        ]
         return Outcome("", "done", target, denoiser.layout.axes, gains, "; ".join(filter(None, notes)))
 
     def _writing(self, denoiser: Denoiser, result: Stack, target: Path, series: tuple[Path, int]) -> Task[int]:
@@ -128,7 +139,11 @@ class Batch:
     def _target(self, path: Path, stack: Stack, number: int, count: int, is_ambiguous: bool, identity: str) -> Path:
         if self.is_single:
             name = formats.stem(self.output)
-            return self.output.with_name(f"{name}_series{number}{self.output.name[len(name) :]}") if count > 1 else self.output
+            return (
+                self.output.with_name(f"{name}_series{number}{self.output.name[len(name) :]}")
+                if count > 1
+                else self.output
+            )
         format: Format = "ome-zarr" if self.scheduler else self.format
         plain = self.output / result_name(path, stack, format)
         tagged = self.output / result_name(path, stack, format, tag=f"{path.resolve().parent.name}-{identity[:6]}")

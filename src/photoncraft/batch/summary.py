@@ -25,7 +25,10 @@ def table(outcomes: list[Outcome]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [("Input", "Status", "Axes", "Gain", "Result", "Notes")]
     for outcome in outcomes:
         notes = "; ".join(filter(None, [*(_differences(outcome, known) if outcome.gains else ()), outcome.note]))
-        gains, result = ", ".join(f"{gain:.3g}" for gain in outcome.gains), outcome.output.name if outcome.output else ""
+        gains, result = (
+            ", ".join(f"{gain:.3g}" for gain in outcome.gains),
+            outcome.output.name if outcome.output else "",
+        )
         rows.append((outcome.name, outcome.status, outcome.axes, gains, result, notes))
     return rows
 

@@ -44,5 +44,7 @@ def _surprise(both: np.ndarray, noise: NoiseModel, sigma: float) -> np.ndarray:
     window = ndimage.gaussian_filter(impulse, sigma, mode="wrap")
     share = (window * np.fft.irfft2(np.fft.rfft2(window) * noise.spectrum(window.shape))).sum()
     # Zero padding counts the fewer photons that a window at the edge really holds. One more guards empty darkness.
-    seen, expected = (ndimage.gaussian_filter(both, (0, sigma, sigma), mode="constant") / (noise.gain * share)).clip(0) + 1
+    seen, expected = (ndimage.gaussian_filter(both, (0, sigma, sigma), mode="constant") / (noise.gain * share)).clip(
+        0
+    ) + 1
     return np.sign(seen - expected) * np.sqrt(2 * special.kl_div(seen, expected).clip(0))

@@ -118,7 +118,9 @@ class _Excerpt:
 
     def noise_reduction(self) -> float:
         """Add a little more noise to every frame, and see how much of it comes through."""
-        added = NUDGE * self.deviation * np.stack([one.draw(self.frames[:, 0].shape, self.random) for one in self.noise], 1)
+        added = (
+            NUDGE * self.deviation * np.stack([one.draw(self.frames[:, 0].shape, self.random) for one in self.noise], 1)
+        )
         through = np.nansum((self._denoised(self.frames + np.nan_to_num(added)) - self.plain) ** 2)
         return float(np.sqrt(np.nansum(added[self.middle] ** 2) / through)) if through else 1.0
 
@@ -126,7 +128,9 @@ class _Excerpt:
         """Plant ever brighter spots, with their shot noise, in the middle frame until half of their height survives."""
         points = np.zeros(self.plain.shape)
         points[:, *(slice(min(SPOT_SPACING, side) // 2, None, SPOT_SPACING) for side in points.shape[1:])] = 1
-        spots = ndimage.gaussian_filter(points, (0, SPOT_SIGMA, SPOT_SIGMA), mode="constant") * 2 * np.pi * SPOT_SIGMA**2
+        spots = (
+            ndimage.gaussian_filter(points, (0, SPOT_SIGMA, SPOT_SIGMA), mode="constant") * 2 * np.pi * SPOT_SIGMA**2
+        )
         gain = np.array([one.gain for one in self.noise])[:, None, None]
         unit, kept = max(float(np.nanmean(self.deviation)), gain.mean() / 2), []
         for height in unit * SPOT_HEIGHTS:

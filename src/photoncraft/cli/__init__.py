@@ -11,12 +11,22 @@ from photoncraft.cli.console import complain
 from photoncraft.progress import plain_words
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (viewing.gui, denoising.denoise, denoising.calibrate, denoising.check, training.retrain, training.pretrain, viewing.demo):
+for command in (
+    viewing.gui,
+    denoising.denoise,
+    denoising.calibrate,
+    denoising.check,
+    training.retrain,
+    training.pretrain,
+    viewing.demo,
+):
     app.command()(command)
 
 
 @app.callback(invoke_without_command=True)
-def _start(context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+def _start(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
     """Clean, still measurable pictures from photon-starved microscopy."""
     if version or not context.invoked_subcommand:
         print(__version__ if version else context.get_help())

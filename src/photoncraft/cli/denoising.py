@@ -23,7 +23,9 @@ def denoise(
     dark: shared.Dark = None,
     dtype: Annotated[str, Option(help="float32, input, or a type such as uint16 (rounded and clipped).")] = "float32",
     format: Annotated[str, Option(help="In a folder: auto, tiff, ome-tiff or ome-zarr.")] = "auto",
-    report: Annotated[bool, Option("--report", help="Write an HTML report beside each result, or to a .html named next.")] = False,
+    report: Annotated[
+        bool, Option("--report", help="Write an HTML report beside each result, or to a .html named next.")
+    ] = False,
     scheduler: Annotated[str | None, Option(help="The address of a dask.distributed scheduler.")] = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
@@ -36,7 +38,9 @@ def denoise(
     options = shared.loaded(axes=axes, model=model, noise=noise, strength=strength, pool=pool, dark=dark)
     where = device if scheduler else choose_device(device)
     files = [path for path in inputs if path != page]
-    batch = Batch(files, output, options | {"device": where}, shared_noise, dtype, format, overwrite, page or report, scheduler)  # type: ignore[arg-type]
+    batch = Batch(
+        files, output, options | {"device": where}, shared_noise, dtype, format, overwrite, page or report, scheduler
+    )  # type: ignore[arg-type]
     outcomes = with_bar(batch.run())
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     if len(outcomes) > 1 or not failures:

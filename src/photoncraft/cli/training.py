@@ -19,14 +19,16 @@ def retrain(
     axes: shared.Axes = None,
     model: shared.ModelName = DEFAULT,
     noise: shared.Noise = None,
-    s_min: Annotated[float | None, Option("--s-min", "--s_min", help="Drop pairs that score lower. By default automatic.")] = None,
+    s_min: Annotated[
+        float | None, Option("--s-min", "--s_min", help="Drop pairs that score lower. By default automatic.")
+    ] = None,
     seconds: Annotated[float, Option(help="How long to train.")] = 60,
     steps: Annotated[int | None, Option(help="Train this many steps instead, repeatably.")] = None,
     recipe: Annotated[str, Option(help="photons, or paper for the literal method.")] = "photons",
     count: Annotated[int, Option(help="The number of pairs.")] = 2000,
     patch: Annotated[int | None, Option(help="The patch size n. By default from the noise.")] = None,
     box: Annotated[int | None, Option(help="The search box B. By default from the motion.")] = None,
-    burst: Annotated[int, Option(help="Frames in a burst, the input included.")] = 7,
+    burst: Annotated[int | None, Option(help="Frames in a burst, the input included. By default up to 7.")] = None,
     neighbours: Annotated[int, Option(help="Take one of this many nearest patches.")] = 1,
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
@@ -44,7 +46,9 @@ def retrain(
         check_writable(path, overwrite=overwrite, inputs=[source for stack in stacks for source in stack.sources])
     options = shared.loaded(axes=axes, noise=noise, recipe=recipe, count=count, patch=patch, box=box, burst=burst)
     options |= {"neighbours": neighbours, "device": device}
-    retrained = with_bar(retraining(stacks, model=model, s_min=s_min, seconds=seconds, steps=steps, seed=seed, **options))
+    retrained = with_bar(
+        retraining(stacks, model=model, s_min=s_min, seconds=seconds, steps=steps, seed=seed, **options)
+    )
     retrained.save(output, overwrite=overwrite)
     with staged(picture, overwrite=overwrite) as draft:
         draft.write_bytes(figures.retraining(retrained.card["retraining"]))
@@ -67,7 +71,9 @@ def pretrain(
 
     check_writable(output, overwrite=overwrite)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
-    task = pretraining(recipe, data, steps=steps, rate=rate, start=start, checkpoint=checkpoint, seed=seed, device=device)
+    task = pretraining(
+        recipe, data, steps=steps, rate=rate, start=start, checkpoint=checkpoint, seed=seed, device=device
+    )
     with_bar(task).save(output, overwrite=overwrite)
     checkpoint.unlink(missing_ok=True)
     say(f"Saved {output}")

@@ -15,7 +15,9 @@ def _has_display() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-def gui(files: Annotated[list[Path] | None, Argument(help="By default a simulated sample.", show_default=False)] = None) -> None:
+def gui(
+    files: Annotated[list[Path] | None, Argument(help="By default a simulated sample.", show_default=False)] = None,
+) -> None:
     """Open napari with the docks."""
     from photoncraft.io.reading import read_all
     from photoncraft.samples import dim_cells
@@ -41,7 +43,9 @@ def demo(picture: Annotated[Path, Option(help="Where the picture goes.")] = Path
 
         launch([sample], (denoiser, clean))
         return
-    names = (picture.with_stem(f"{picture.stem}-{number}") if number > 1 else picture for number in range(1, sys.maxsize))
+    names = (
+        picture.with_stem(f"{picture.stem}-{number}") if number > 1 else picture for number in range(1, sys.maxsize)
+    )
     free = next(name for name in names if not name.exists())
     with staged(free, overwrite=False) as draft:
         draft.write_bytes(before_and_after(sample[30:31], clean[30:31]))

@@ -152,7 +152,9 @@ class Denoiser:
 
     def frame(self, position: Sequence[int], region: Region = WHOLE) -> Denoised:
         """The frame through a position (an index for every axis), or its (rows, columns) region, as (colours, Y, X)."""
-        if len(position) != len(self.layout.shape) or not all(0 <= i < n for i, n in zip(position, self.layout.shape, strict=True)):
+        if len(position) != len(self.layout.shape) or not all(
+            0 <= i < n for i, n in zip(position, self.layout.shape, strict=True)
+        ):
             raise ValueError(f"{tuple(position)} is not a position in a stack of shape {self.layout.shape}.")
         time = self.layout.time
         movie = tuple(0 if axis in (time, *self.frame_axes) else int(index) for axis, index in enumerate(position))

@@ -73,7 +73,10 @@ class Engine:
         return Window(self._read, len(self.movie), self.units, self.offsets, batch, device)
 
     def _read(self, time: int) -> Frame:
-        return self.units.prepare(self.movie.frame(time))
+        nearest = [
+            time + offset for ring in self.offsets[:2] for offset in ring if 0 <= time + offset < len(self.movie)
+        ]
+        return self.units.prepare(self.movie.frame(time), lambda: map(self.movie.frame, nearest))
 
     def frame(self, time: int, region: Region = WHOLE) -> Denoised:
         """One frame, or a region of it."""

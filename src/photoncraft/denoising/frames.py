@@ -1,5 +1,6 @@
 """Counts to photons and back, and the pixels that make the trip unchanged."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,12 +44,14 @@ class Units:
         zero, photon = self._line(photons)
         return torch.addcmul(zero, photons, photon)
 
-    def prepare(self, raw: np.ndarray) -> Frame:
+    def prepare(self, raw: np.ndarray, nearby: Callable[[], Iterable[np.ndarray]] = tuple) -> Frame:
+        """Gaps are filled from the raw frames that `nearby` gives, and failing those from the pixels round them."""
         counts = raw[: len(self.noise)].astype("f4", order="C")
         untouched, blanks, is_plain = np.zeros(counts.shape, bool), 0, len(raw) == len(counts)
         for index, noise in enumerate(self.noise):
             if (missing := _unmeasured(raw[index], counts[index], noise)) is not None:
-                counts[index] = noise.zero if missing.all() else fill(counts[index], missing)
+                others = (other[index] for other in nearby())
+                counts[index] = noise.zero if missing.all() else _filled(counts[index], missing, others, noise)
                 untouched[index] = missing
             highest = counts[index].max()
             if counts[index].min() == highest and (counts[index].size > 8 or missing is not None):
@@ -69,6 +72,18 @@ class Units:
                 keep = keep | saturated
             np.copyto(out[index], np.minimum(denoised[index], np.maximum(out[index], limit)), where=~keep)
         return out
+
+
+def _filled(counts: np.ndarray, missing: np.ndarray, others: Iterable[np.ndarray], noise: NoiseModel) -> np.ndarray:
+    for other in others:
+        values = other.astype("f4")
+        unusable = _unmeasured(other, values, noise)
+        usable = missing if unusable is None else missing & ~unusable
+        if values.min() != values.max():
+            counts, missing = np.where(usable, values, counts), missing & ~usable
+        if not missing.any():
+            return counts
+    return fill(counts, missing)
 
 
 def _limit(dtype: np.dtype, noise: NoiseModel) -> np.float32:

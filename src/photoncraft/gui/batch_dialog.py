@@ -19,22 +19,42 @@ class BatchDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Apply to a folder")
         self.options, self.lane = options, Lane(self)
-        self.source = widgets.FileEdit(mode="d", tooltip="Every image in this folder and the folders in it is denoised.")
+        self.source = widgets.FileEdit(
+            mode="d", tooltip="Every image in this folder and the folders in it is denoised."
+        )
         self.target = widgets.FileEdit(mode="d", tooltip="Results go here. Finished files are skipped on a rerun.")
-        self.dark = widgets.FileEdit(tooltip="Optional: frames taken without light, to take off hot pixels and columns.")
-        formats = [("Like the input", "auto"), ("ImageJ TIFF", "tiff"), ("OME-TIFF", "ome-tiff"), ("OME-Zarr", "ome-zarr")]
+        self.dark = widgets.FileEdit(
+            tooltip="Optional: frames taken without light, to take off hot pixels and columns."
+        )
+        formats = [
+            ("Like the input", "auto"),
+            ("ImageJ TIFF", "tiff"),
+            ("OME-TIFF", "ome-tiff"),
+            ("OME-Zarr", "ome-zarr"),
+        ]
         self.format = widgets.ComboBox(choices=formats, tooltip="Fiji and suite2p open TIFF.")
         dtypes = [("32-bit float", "float32"), ("Like the input (rounded)", "input")]
         self.dtype = widgets.ComboBox(choices=dtypes, tooltip="Rounding saves space, but loses fractions of a count.")
-        self.shared = widgets.CheckBox(text="One noise model for all files", tooltip="Treats control and treated samples alike.")
-        self.report = widgets.CheckBox(text="Write a report for each file", tooltip="An HTML page of checks beside each result.")
+        self.shared = widgets.CheckBox(
+            text="One noise model for all files", tooltip="Treats control and treated samples alike."
+        )
+        self.report = widgets.CheckBox(
+            text="Write a report for each file", tooltip="An HTML page of checks beside each result."
+        )
         self.start = button("Denoise all", "Use the dock's model, strength and neighbouring frames.", self._start)
         self.summary, self.table = text(), QTableWidget()
         self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         paths = {"Input folder": self.source, "Output folder": self.target, "Dark frames": self.dark}
         layout = QVBoxLayout(self)
         layout.addWidget(form(paths | {"Format": self.format, "Pixel type": self.dtype}))
-        for part in (self.shared.native, self.report.native, self.start.native, ProgressRow(self.lane), self.summary, self.table):
+        for part in (
+            self.shared.native,
+            self.report.native,
+            self.start.native,
+            ProgressRow(self.lane),
+            self.summary,
+            self.table,
+        ):
             layout.addWidget(part)
         self.resize(760, 480)
         self.lane.busy_changed.connect(self.start.native.setDisabled)
@@ -44,7 +64,12 @@ class BatchDialog(QDialog):
         if not (source and target):
             show_error("Choose an input folder and an output folder first.")
             return
-        settings = {"shared_noise": self.shared.value, "dtype": self.dtype.value, "format": self.format.value, "report": self.report.value}
+        settings = {
+            "shared_noise": self.shared.value,
+            "dtype": self.dtype.value,
+            "format": self.format.value,
+            "report": self.report.value,
+        }
         self.lane.start(_running(Path(source), Path(target), dark, self.options(), settings), self._show)
 
     def _show(self, outcomes: list[Outcome]) -> None:
@@ -59,7 +84,9 @@ class BatchDialog(QDialog):
         self.table.resizeColumnsToContents()
 
 
-def _running(source: Path, target: Path, dark: str, options: dict[str, Any], settings: dict[str, Any]) -> Task[list[Outcome]]:
+def _running(
+    source: Path, target: Path, dark: str, options: dict[str, Any], settings: dict[str, Any]
+) -> Task[list[Outcome]]:
     from photoncraft.batch.run import Batch
     from photoncraft.io.reading import read
 

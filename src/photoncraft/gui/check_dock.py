@@ -37,14 +37,25 @@ class CheckDock(Dock):
         self.flags: Points | None = None
         self.mapping, self.checking, self.comparison = Lane(self), Lane(self), Comparison(self.viewer)
         self.result = widgets.ComboBox(choices=self._results, tooltip="A result or preview of the Denoise dock.")
-        self.check = button("Check all frames", "Look for lost structure, and measure what denoising did here.", self._check)
+        self.check = button(
+            "Check all frames", "Look for lost structure, and measure what denoising did here.", self._check
+        )
         self.summary, self.flagged = text(), text()
         self.shows = {
-            "removed": widgets.CheckBox(text="What was removed", tooltip="In units of the noise. It should be featureless grain."),
-            "pooled": widgets.CheckBox(text="Frames pooled", tooltip="The local time resolution, from 1 (purple) to 65 (yellow)."),
+            "removed": widgets.CheckBox(
+                text="What was removed", tooltip="In units of the noise. It should be featureless grain."
+            ),
+            "pooled": widgets.CheckBox(
+                text="Frames pooled", tooltip="The local time resolution, from 1 (purple) to 65 (yellow)."
+            ),
         }
-        self.maps = {kind: FrameLayer(self, box.text, lambda box=box: setattr(box, "value", False)) for kind, box in self.shows.items()}  # type: ignore[misc]
-        self.flip = button(f"Flip raw / denoised ({FLIP_KEY})", "Switch between the two at one contrast.", self.comparison.flip)
+        self.maps = {
+            kind: FrameLayer(self, box.text, lambda box=box: setattr(box, "value", False))
+            for kind, box in self.shows.items()
+        }  # type: ignore[misc]
+        self.flip = button(
+            f"Flip raw / denoised ({FLIP_KEY})", "Switch between the two at one contrast.", self.comparison.flip
+        )
         self.side_by_side = widgets.CheckBox(text="Side by side", tooltip="Raw beside denoised, with linked contrast.")
         self.traces = TracePanel(self)
         self.report = button("Save report…", "One HTML page with the checks and a methods paragraph.", self._report)
@@ -117,7 +128,9 @@ class CheckDock(Dock):
         origin = self.origin
         assert origin
         position = frame_position(self.viewer, origin.raw, origin.denoiser)
-        self.checking.start(_summarising(origin.denoiser, position), lambda summary: self._show(origin, position, summary))
+        self.checking.start(
+            _summarising(origin.denoiser, position), lambda summary: self._show(origin, position, summary)
+        )
 
     def _show(self, origin: Origin, position: tuple[int, ...], summary: Summary) -> None:
         self.summary.setText(str(summary))
@@ -129,7 +142,12 @@ class CheckDock(Dock):
             if layout.time is not None:
                 places[:, layout.time] = [time for time, _ in found]
             look = {"face_color": "transparent", "border_color": "red", "size": [flag.size + 6 for _, flag in found]}
-            self.flags = Points(places[:, : origin.raw.ndim], name="More than noise removed", **look, **attributes(origin.raw, PLACEMENT))
+            self.flags = Points(
+                places[:, : origin.raw.ndim],
+                name="More than noise removed",
+                **look,
+                **attributes(origin.raw, PLACEMENT),
+            )
             add_aid(self.viewer, self.flags)
 
     def _remove_flags(self) -> None:

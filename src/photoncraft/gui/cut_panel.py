@@ -28,8 +28,12 @@ class CutPanel(QWidget):
         self.s_min = 0.0
         self.shown: list[int | None] = [None, None]  # the pair in each row of panes
         self.histogram, self.count, self.captions = Histogram(), text(), text()
-        self.slider = widgets.Slider(min=0, max=STEPS, readout=False, tooltip="Further right drops more pairs. Far left keeps all.")
-        self.field = widgets.FloatSpinBox(min=-1e6, max=1e6, step=0.001, tooltip="s_min: pairs that score lower are not trained on.")
+        self.slider = widgets.Slider(
+            min=0, max=STEPS, readout=False, tooltip="Further right drops more pairs. Far left keeps all."
+        )
+        self.field = widgets.FloatSpinBox(
+            min=-1e6, max=1e6, step=0.001, tooltip="s_min: pairs that score lower are not trained on."
+        )
         self.field.native.setKeyboardTracking(False)
         self.field.max_width = 105
         self.auto = button("Auto", "Drop just enough that the mean of the rest meets the peak.", self._use_automatic)
@@ -37,7 +41,9 @@ class CutPanel(QWidget):
         self.panes = Panes(("Input", "Target", "Difference"), rows=2, side=92, tooltip=tooltip)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(column(self.histogram, row(self.slider, self.field, self.auto), self.count, self.panes, self.captions))
+        layout.addWidget(
+            column(self.histogram, row(self.slider, self.field, self.auto), self.count, self.panes, self.captions)
+        )
         self.histogram.dragged.connect(self._slide_to)
         self.histogram.bin_clicked.connect(self._show_bin)
         self.slider.changed.connect(lambda step: self._slide_to(np.interp(step, (0, STEPS), self.histogram.span)))
@@ -95,6 +101,8 @@ class CutPanel(QWidget):
                 continue
             noisy, target = self.pairs.pair(index)
             low, high = np.quantile(noisy, [0.005, 0.998])
-            self.panes.show_row(number, [noisy, target, target - noisy], [(low, high), (low, high), (low - high, high - low)])
+            self.panes.show_row(
+                number, [noisy, target, target - noisy], [(low, high), (low, high), (low - high, high - low)]
+            )
             captions.append(f"{place}: {name} ({self.ranked[rank]:.3f}).")
         self.captions.setText(" ".join(captions))

@@ -55,13 +55,19 @@ class DenoiseDock(Dock):
         self.measuring, self.settling, self.running = Lane(self), Lane(self), Lane(self)
         self.layer = widgets.ComboBox(choices=lambda _: self._layer_choices(), tooltip="The noisy image or time-lapse.")
         self.axes, self.guess = AxesRow(), text()
-        self.noise = NoisePanel(lambda: self.viewer.window.add_plugin_dock_widget(PLUGIN, "Retrain", tabify=True)[0].raise_())
+        self.noise = NoisePanel(
+            lambda: self.viewer.window.add_plugin_dock_widget(PLUGIN, "Retrain", tabify=True)[0].raise_()
+        )
         self.model = ModelPicker(self, "TRDPD suits most data. Models that you retrain appear here.")
-        self.strength = widgets.FloatSlider(value=1, min=0.25, max=4, step=0.05, tooltip="1 suits the measured noise. More smooths more.")
+        self.strength = widgets.FloatSlider(
+            value=1, min=0.25, max=4, step=0.05, tooltip="1 suits the measured noise. More smooths more."
+        )
         pools = [("Before and after", "both"), ("Past only", "past"), ("None", "none")]
         self.pool = widgets.ComboBox(choices=pools, tooltip="With past only, a response can never seem to start early.")
         self.device, self.caution = text(), text()
-        self.live = widgets.CheckBox(value=True, text="Live preview", tooltip="Shows what the full run will give for this frame.")
+        self.live = widgets.CheckBox(
+            value=True, text="Live preview", tooltip="Shows what the full run will give for this frame."
+        )
         self.preview = Preview(self, on_removed=lambda: setattr(self.live, "value", False))
         self.run = button("Denoise stack", "Denoise every frame into a new layer.", self._run)
         self.progress, self.batch = ProgressRow(self.running), BatchDialog(self, self._options)
@@ -125,7 +131,9 @@ class DenoiseDock(Dock):
     def _measure(self, _: object = None) -> None:
         self.measured = None
         self.guess.hide()
-        self.noise.show_message("Open an image, or File > Open Sample > Photoncraft." if self.raw is None else "Measuring the noise…")
+        self.noise.show_message(
+            "Open an image, or File > Open Sample > Photoncraft." if self.raw is None else "Measuring the noise…"
+        )
         self._settle()
         self.measuring.cancel()
         if self.raw is not None:
@@ -157,13 +165,18 @@ class DenoiseDock(Dock):
         self._show_noise()
         if measured := self.measured:
             options = self._options() | {"strength": round(self.strength.value, 2)}
-            self.settling.start(once(lambda: _denoiser(measured, options)), self._on_settled, lambda _: self.preview.stop())
+            self.settling.start(
+                once(lambda: _denoiser(measured, options)), self._on_settled, lambda _: self.preview.stop()
+            )
         else:
             self.preview.stop()
 
     def _on_settled(self, denoiser: Denoiser) -> None:
         self.denoiser, network = denoiser, denoiser.model.network
-        self.strength.enabled, self.pool.enabled = not network.is_blind, network.pools_time and denoiser.layout.time is not None
+        self.strength.enabled, self.pool.enabled = (
+            not network.is_blind,
+            network.pools_time and denoiser.layout.time is not None,
+        )
         self.caution.setText(denoiser.caution)
         self.caution.setVisible(bool(denoiser.caution))
         self._update_buttons()
@@ -175,7 +188,9 @@ class DenoiseDock(Dock):
             channel = 0 if (axis := layout.find("C")) is None else position_in(self.viewer, self.raw)[axis]
             name = dict(enumerate(stack.channel_names)).get(channel) or f"Channel {channel + 1}"
             can_retrain = layout.time is not None and isinstance(self.model.value, str)
-            self.noise.show_noise(self.measured.noise[channel * layout.colours], name * (layout.length(axis) > 1), can_retrain)
+            self.noise.show_noise(
+                self.measured.noise[channel * layout.colours], name * (layout.length(axis) > 1), can_retrain
+            )
 
     def _update_preview(self) -> None:
         if not self.live.value:
@@ -209,15 +224,30 @@ class DenoiseDock(Dock):
             raw.scale = placement["scale"] = [result.scale.get(letter, 1) for letter in letters]
             raw.units = placement["units"] = [result.units.get(letter, "pixel") for letter in letters]
             self.viewer.reset_view()
-        layer = Image(result.data, name=f"{raw.name} denoised", rgb=raw.rgb, metadata=metadata_of(result), **placement, **attributes(raw, LOOK))
+        layer = Image(
+            result.data,
+            name=f"{raw.name} denoised",
+            rgb=raw.rgb,
+            metadata=metadata_of(result),
+            **placement,
+            **attributes(raw, LOOK),
+        )
         self.session.set_origin(layer, Origin(raw, denoiser))
         self.viewer.add_layer(layer)
 
     def _copy_command(self) -> None:
         options = self._options() | {"model": self.model.argument(), "noise": self.noise.known() and "NOISE.json"}
-        copy_text(commands.command("denoise", [commands.input_of(self.raw)], "OUTPUT.tif", axes=self.axes.letters or None, **options))
+        copy_text(
+            commands.command(
+                "denoise", [commands.input_of(self.raw)], "OUTPUT.tif", axes=self.axes.letters or None, **options
+            )
+        )
         known = self.noise.known()
-        needs = f' NOISE.json is {{"gain": {known.gain:g}, "offset": {known.offset:g}, "read_noise": {known.read_noise:g}}}.' if known else ""
+        needs = (
+            f' NOISE.json is {{"gain": {known.gain:g}, "offset": {known.offset:g}, "read_noise": {known.read_noise:g}}}.'
+            if known
+            else ""
+        )
         show_info(f"The command is on the clipboard.{needs}")
 
 
@@ -232,7 +262,11 @@ def _denoiser(measured: Measured, options: dict[str, Any]) -> Denoiser:
     from photoncraft.denoising.denoiser import Denoiser
 
     model = load_model(options["model"])
-    settled = {"model": model, "noise": options["noise"] or measured.noise, "strength": 1 if model.network.is_blind else options["strength"]}
+    settled = {
+        "model": model,
+        "noise": options["noise"] or measured.noise,
+        "strength": 1 if model.network.is_blind else options["strength"],
+    }
     return Denoiser(measured.stack, axes=measured.layout, cautious=False, **options | settled)
 
 

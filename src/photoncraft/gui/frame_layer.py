@@ -67,7 +67,10 @@ class FrameLayer:
             return self.layer
         self.remove()
         is_rgb, look = raw.rgb and not look, look or attributes(raw, LOOK)
-        self.basis, self.layer = basis, Image(data, name=self.title, rgb=is_rgb, axis_labels=raw.axis_labels[own], **placement, **look)
+        self.basis, self.layer = (
+            basis,
+            Image(data, name=self.title, rgb=is_rgb, axis_labels=raw.axis_labels[own], **placement, **look),
+        )
         add_aid(self.viewer, self.layer)
         return self.layer
 
@@ -80,7 +83,9 @@ def add_aid(viewer: napari.Viewer, layer: Any) -> None:
     viewer.layers.selection = selected
 
 
-def _as_displayed(raw: Image, denoiser: Denoiser, position: tuple[int, ...], frame: np.ndarray, keep_colour: bool) -> tuple[np.ndarray, int]:
+def _as_displayed(
+    raw: Image, denoiser: Denoiser, position: tuple[int, ...], frame: np.ndarray, keep_colour: bool
+) -> tuple[np.ndarray, int]:
     """With the raw layer's axes from the image's first one on, and that axis."""
     layout = denoiser.layout
     outer = [axis for axis in range(len(layout.shape)) if axis not in denoiser.frame_axes]

@@ -12,7 +12,10 @@ from photoncraft.stack import Stack
 
 def open_docks(viewer: napari.Viewer) -> dict[str, Any]:
     """As tabs, with Denoise in front."""
-    docks = {name: viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True) for name in ("Denoise", "Retrain", "Check")}
+    docks = {
+        name: viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
+        for name in ("Denoise", "Retrain", "Check")
+    }
 
     def tidy() -> None:
         docks["Denoise"][0].raise_()

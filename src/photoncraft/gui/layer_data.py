@@ -27,7 +27,9 @@ def metadata_of(stack: Stack) -> dict[str, Any]:
 
 def layer_arguments(stack: Stack) -> dict[str, Any]:
     """For `add_image(stack.data, ...)`."""
-    rgb = is_rgb(stack.axes, stack.shape) or (stack.axes[-1] == UNLABELLED and stack.ndim > 2 and stack.shape[-1] in (3, 4))
+    rgb = is_rgb(stack.axes, stack.shape) or (
+        stack.axes[-1] == UNLABELLED and stack.ndim > 2 and stack.shape[-1] in (3, 4)
+    )
     letters = stack.axes[: stack.ndim - rgb]
     middle = stack[tuple(length // 2 for length in stack.shape[: len(letters) - 2])].astype("f4")
     finite = middle[np.isfinite(middle)]
@@ -37,7 +39,9 @@ def layer_arguments(stack: Stack) -> dict[str, Any]:
         "rgb": rgb,
         "scale": [stack.scale.get(letter, 1.0) for letter in letters],
         "units": [stack.units.get(letter, "pixel") for letter in letters],
-        "axis_labels": [str(at - len(letters)) if letter == UNLABELLED else letter for at, letter in enumerate(letters)],
+        "axis_labels": [
+            str(at - len(letters)) if letter == UNLABELLED else letter for at, letter in enumerate(letters)
+        ],
         "contrast_limits": (float(low), float(high if high > low else low + 1)),
         "metadata": metadata_of(stack),
     }
@@ -53,7 +57,9 @@ def stack_from(data: Any, state: dict[str, Any], path: str | None = None) -> Sta
         with suppress(ValueError):
             stack = replace(file, data=data) if (file := read(path)).shape == stack.shape else stack
         stack = replace(stack, sources=(Path(path),))
-    labels = [_LABELS.get(str(label).lower(), UNLABELLED) for label in state.get("axis_labels", ())] + ["S"] * state.get("rgb", False)
+    labels = [_LABELS.get(str(label).lower(), UNLABELLED) for label in state.get("axis_labels", ())] + [
+        "S"
+    ] * state.get("rgb", False)
     letters = list(stack.axes)
     for axis, label in enumerate(labels if len(labels) == stack.ndim else ()):
         if label != UNLABELLED and labels.count(label) == 1 and label not in letters:

@@ -49,7 +49,9 @@ class Panes(pg.GraphicsLayoutWidget):
         self.images: list[list[pg.ImageItem]] = [[] for _ in range(rows)]
         for number, images in enumerate(self.images):
             for at in range(len(headings)):
-                view = self.ci.addViewBox(number + 1, at, lockAspect=True, invertY=True, enableMouse=False, enableMenu=False, defaultPadding=0)
+                view = self.ci.addViewBox(
+                    number + 1, at, lockAspect=True, invertY=True, enableMouse=False, enableMenu=False, defaultPadding=0
+                )
                 view.addItem(image := pg.ImageItem(axisOrder="row-major"))
                 images.append(image)
                 self.ci.layout.setColumnPreferredWidth(at, side)
@@ -67,7 +69,9 @@ class Panes(pg.GraphicsLayoutWidget):
         for image in self.images[number][len(frames) :]:
             image.clear()
         for image, frame, (low, high) in zip(self.images[number], frames, levels, strict=False):
-            image.setImage(np.moveaxis(frame, 0, -1) if len(frame) == 3 else frame[0], levels=(low, max(high, low + 1e-6)))
+            image.setImage(
+                np.moveaxis(frame, 0, -1) if len(frame) == 3 else frame[0], levels=(low, max(high, low + 1e-6))
+            )
 
     def wheelEvent(self, event: Any) -> None:
         event.ignore()

@@ -79,7 +79,9 @@ class Preview(QObject):
         shape = np.take(origin.denoiser.layout.shape, image)
         if shape.prod() <= LARGE or max(image) >= raw.ndim:
             return None
-        low, high = ((raw.corner_pixels + np.array([[0], [1]])) * raw.downsample_factors[raw.data_level])[:, image].astype(int)
+        low, high = ((raw.corner_pixels + np.array([[0], [1]])) * raw.downsample_factors[raw.data_level])[
+            :, image
+        ].astype(int)
         return tuple(map(slice, low, high)) if 1 < (high - low).prod() < shape.prod() / 2 else None
 
     def _arrived(self, result: tuple[Position, np.ndarray]) -> None:
@@ -102,7 +104,9 @@ class Preview(QObject):
             self.session.set_origin(layer, self.origin)
 
 
-def _compute(denoiser: Denoiser, position: Position, region: tuple[slice, ...] | None) -> Task[tuple[Position, np.ndarray]]:
+def _compute(
+    denoiser: Denoiser, position: Position, region: tuple[slice, ...] | None
+) -> Task[tuple[Position, np.ndarray]]:
     if region:
         frame = denoiser.movie_at(position).frame(denoiser.time_at(position)).astype("f4")
         frame[(..., *region)] = denoiser.frame(position, (region[0], region[1])).values

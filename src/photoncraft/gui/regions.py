@@ -24,12 +24,17 @@ def drawn_regions(viewer: Any, layer: Shapes | Labels, origin: Origin) -> dict[s
     corner, down, across = (in_raw(np.r_[lead, unit]) for unit in ((0, 0), (1, 0), (0, 1)))
     to_raw = np.array([down - corner, across - corner])
     if isinstance(layer, Shapes):
-        outlines = (_outline(points[:, -2:], kind) @ to_raw + corner for points, kind in zip(layer.data, layer.shape_type, strict=True))
+        outlines = (
+            _outline(points[:, -2:], kind) @ to_raw + corner
+            for points, kind in zip(layer.data, layer.shape_type, strict=True)
+        )
         found = {f"shape {number}": polygon(*outline.T, tuple(shape)) for number, outline in enumerate(outlines, 1)}
         return {name: pixels for name, pixels in found.items() if len(pixels[0])}
     data = layer.data[0] if layer.multiscale else layer.data
     plane, to_labels = np.asarray(data[tuple(lead.clip(0, np.array(data.shape[:-2], int) - 1))]), np.linalg.inv(to_raw)
-    resampled = ndimage.affine_transform(plane, to_labels.T, -corner @ to_labels, tuple(shape), order=0, mode="grid-constant")
+    resampled = ndimage.affine_transform(
+        plane, to_labels.T, -corner @ to_labels, tuple(shape), order=0, mode="grid-constant"
+    )
     return labelled_regions(resampled, tuple(shape))
 
 

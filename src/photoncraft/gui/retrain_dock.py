@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from photoncraft.models.model import Model
     from photoncraft.patchcraft.pairs import Pairs
 
+AUTOMATIC = ("patch", "box", "burst")
+
 
 def _automatic(highest: int, tooltip: str) -> QSpinBox:
     """magicgui's spin box has no text for a special value."""
@@ -63,28 +65,44 @@ class RetrainDock(Dock):
         self.layers = widgets.Select(choices=lambda _: self._layer_choices(), tooltip=tooltip)
         self.layers.native.setFixedHeight(50)
         self.patch = _automatic(101, "n: the side of the patches that are matched. Correlated noise needs larger ones.")
-        self.box = _automatic(151, "B: the side of the square in which a patch is sought. Faster motion needs a larger one.")
-        self.burst = widgets.SpinBox(value=7, min=3, max=33, step=2, tooltip="A frame and the neighbours that its patches are sought in.")
-        self.count = widgets.SpinBox(value=2000, min=100, max=50_000, step=500, tooltip="How many training pairs to make.")
-        settings = form({"Patch size n": self.patch, "Search box B": self.box, "Burst length": self.burst, "Crops": self.count})
+        self.box = _automatic(
+            151, "B: the side of the square in which a patch is sought. Faster motion needs a larger one."
+        )
+        self.burst = _automatic(33, "A frame and the neighbours that its patches are sought in.")
+        self.count = widgets.SpinBox(
+            value=2000, min=100, max=50_000, step=500, tooltip="How many training pairs to make."
+        )
+        settings = form(
+            {"Patch size n": self.patch, "Search box B": self.box, "Burst length": self.burst, "Crops": self.count}
+        )
         self.find_matches = button("Find matches", "Make training pairs from neighbouring frames.", self._find)
         fold = folded("Matching settings", "These are chosen from the data unless you set them.", settings)
         return [text("1. Find matches", bold=True), self.layers, fold, self.find_matches, ProgressRow(self.matching)]
 
     def _cut_part(self) -> list[Any]:
         self.cut = CutPanel()
-        self.overlay = widgets.CheckBox(value=True, text="Show dropped crops on the image", tooltip="Red marks where matching failed.")
+        self.overlay = widgets.CheckBox(
+            value=True, text="Show dropped crops on the image", tooltip="Red marks where matching failed."
+        )
         return [text("2. Choose s_min", bold=True), self.cut, self.overlay]
 
     def _training_part(self) -> list[Any]:
         self.model = ModelPicker(self, "The model that training starts from.")
-        self.seconds = widgets.SpinBox(value=60, min=1, max=36_000, step=30, tooltip="A minute is enough for most data.")
+        self.seconds = widgets.SpinBox(
+            value=60, min=1, max=36_000, step=30, tooltip="A minute is enough for most data."
+        )
         self.train = button("Train", "Retrain on the pairs that are kept.", self._train)
         self.progress = ProgressRow(self.training, "Stop", self.stopping.set)
         self.progress.button.tooltip = "End now, and keep the best model so far."
-        self.curve = Plot("Step", "Gain (dB)", 115, "How much better than the starting model, on crops that it never trains on.")
-        self.gains = self.curve.plot(pen={"color": BLUE, "width": 2}, symbol="o", symbolSize=5, symbolBrush=BLUE, symbolPen=None)
-        self.comparison = Panes(("Noisy", "Before", "After"), rows=1, side=105, tooltip="A crop that the model never trains on.")
+        self.curve = Plot(
+            "Step", "Gain (dB)", 115, "How much better than the starting model, on crops that it never trains on."
+        )
+        self.gains = self.curve.plot(
+            pen={"color": BLUE, "width": 2}, symbol="o", symbolSize=5, symbolBrush=BLUE, symbolPen=None
+        )
+        self.comparison = Panes(
+            ("Noisy", "Before", "After"), rows=1, side=105, tooltip="A crop that the model never trains on."
+        )
         self.verdict = text()
         self.save = button("Save model…", "Keep this model for other days and other files.", self._save)
         self.copy = button("Copy as command", "Copy the command line for these settings.", self._copy_command)
@@ -92,7 +110,15 @@ class RetrainDock(Dock):
             part.hide()
         settings = form({"Start from": self.model.box, "Seconds": row(self.seconds, self.train)})
         self.ending = row(self.save, self.copy)
-        return [text("3. Train", bold=True), settings, self.progress, self.curve, self.comparison, self.verdict, self.ending]
+        return [
+            text("3. Train", bold=True),
+            settings,
+            self.progress,
+            self.curve,
+            self.comparison,
+            self.verdict,
+            self.ending,
+        ]
 
     def _layer_choices(self) -> list[tuple[str, Image]]:
         return [(layer.name, layer) for layer in self.session.inputs(self.viewer) if layer not in self.session.origins]
@@ -116,8 +142,7 @@ class RetrainDock(Dock):
         self.save.enabled = self.retrained is not None
 
     def _matching_options(self) -> dict[str, Any]:
-        sizes = {"patch": self.patch.value() or None, "box": self.box.value() or None}
-        return sizes | {"burst": self.burst.value, "count": self.count.value}
+        return {name: getattr(self, name).value() or None for name in AUTOMATIC} | {"count": self.count.value}
 
     def _find(self) -> None:
         self.matched = list(self.layers.value)
@@ -132,13 +157,18 @@ class RetrainDock(Dock):
 
     def show_pairs(self, pairs: Pairs) -> None:
         self.cut.show_pairs(pairs)
-        for control, name in ((self.patch, "patch"), (self.box, "box")):
+        for name in AUTOMATIC:
+            control = getattr(self, name)
             control.setSpecialValueText("auto" if control.value() else f"auto ({pairs.settings[name]})")
         self._update_buttons()
 
     def _update_overlays(self) -> None:
         pairs = self.cut.pairs if self.overlay.value else None
-        layers = {n: raw for n, raw in enumerate(self.matched) if pairs and raw in self.viewer.layers and len(pairs.corners_in(n)[0])}
+        layers = {
+            n: raw
+            for n, raw in enumerate(self.matched)
+            if pairs and raw in self.viewer.layers and len(pairs.corners_in(n)[0])
+        }
         if list(layers.values()) != [overlay.raw for overlay in self.overlays]:
             for overlay in self.overlays:
                 overlay.remove()
@@ -153,7 +183,10 @@ class RetrainDock(Dock):
         self.gains.setData([0], [0])
         self.curve.show()
         self.soon(self._scroll_to_end)
-        self.training.start(_training(self.cut.pairs, self.model.value, self.cut.s_min, self.seconds.value, self.stopping), self._trained)
+        self.training.start(
+            _training(self.cut.pairs, self.model.value, self.cut.s_min, self.seconds.value, self.stopping),
+            self._trained,
+        )
 
     def _scroll_to_end(self) -> None:
         self.widget().adjustSize()
@@ -179,15 +212,23 @@ class RetrainDock(Dock):
 
     def _save(self) -> None:
         model = self.retrained
-        if model and (path := ask_to_save(self, "Save the model", f"{model.name}.safetensors", "Models (*.safetensors)")):
+        if model and (
+            path := ask_to_save(self, "Save the model", f"{model.name}.safetensors", "Models (*.safetensors)")
+        ):
             if path.suffix != ".safetensors":
                 show_error("A model's name must end in .safetensors.")
                 return
-            self.saving.start(once(lambda: model.save(path, overwrite=True)), lambda _: show_info("The model is saved."))
+            self.saving.start(
+                once(lambda: model.save(path, overwrite=True)), lambda _: show_info("The model is saved.")
+            )
 
     def _copy_command(self) -> None:
         layers = self.layers.value
-        options = {"axes": self.session.chosen_axes.get(layers[0]), "model": self.model.argument(), **self._matching_options()}
+        options = {
+            "axes": self.session.chosen_axes.get(layers[0]),
+            "model": self.model.argument(),
+            **self._matching_options(),
+        }
         options |= {"s_min": f"{self.cut.s_min:.9g}" if self.cut.pairs else None, "seconds": self.seconds.value}
         copy_text(commands.command("retrain", list(map(commands.input_of, layers)), "OUTPUT.safetensors", **options))
         show_info("The command is on the clipboard.")

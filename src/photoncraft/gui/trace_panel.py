@@ -37,7 +37,9 @@ class TracePanel(QWidget):
         self.plot, self.caption = Plot("Frame", "Counts", 150, "Grey is raw, and colour is denoised."), text()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(column(self.source, self.plot, self.caption, ProgressRow(self.lane), row(self.retrace, self.export)))
+        layout.addWidget(
+            column(self.source, self.plot, self.caption, ProgressRow(self.lane), row(self.retrace, self.export))
+        )
         self.export.enabled = False
         self.rest = QTimer(self)
         self.rest.setSingleShot(True)
@@ -50,7 +52,10 @@ class TracePanel(QWidget):
         dock.follow_theme(self.plot)
 
     def _sources(self, _: object = None) -> list[tuple[str, Any]]:
-        return [(CURSOR, CURSOR), *((layer.name, layer) for layer in self.viewer.layers if isinstance(layer, Shapes | Labels))]
+        return [
+            (CURSOR, CURSOR),
+            *((layer.name, layer) for layer in self.viewer.layers if isinstance(layer, Shapes | Labels)),
+        ]
 
     def _layers_changed(self, _: object) -> None:
         with self.source.changed.blocked():
@@ -81,7 +86,9 @@ class TracePanel(QWidget):
                 frames = range(max(time - PREVIEW_REACH, 0), min(time + PREVIEW_REACH + 1, length))
         else:
             regions = drawn_regions(self.viewer, source, origin)
-        self.lane.start(_tracing(origin, None if origin.is_preview else layer.data, position, regions, frames), self._show)
+        self.lane.start(
+            _tracing(origin, None if origin.is_preview else layer.data, position, regions, frames), self._show
+        )
 
     def _show(self, traces: Traces) -> None:
         self.traces, self.export.enabled = traces, True
@@ -97,9 +104,17 @@ class TracePanel(QWidget):
 
     def _export(self) -> None:
         if (traces := self.traces) and (path := ask_to_save(self, "Export traces", "traces.csv", "Tables (*.csv)")):
-            self.saving.start(once(lambda: traces.save(path, overwrite=True)), lambda _: show_info("The traces are saved."))
+            self.saving.start(
+                once(lambda: traces.save(path, overwrite=True)), lambda _: show_info("The traces are saved.")
+            )
 
 
-def _tracing(origin: Origin, result: Any, position: tuple[int, ...], regions: Any, frames: range | None) -> Task[Traces]:
+def _tracing(
+    origin: Origin, result: Any, position: tuple[int, ...], regions: Any, frames: range | None
+) -> Task[Traces]:
     movie = origin.denoiser.movie_at(position)
-    return (yield from trace(movie, computed(origin.denoiser, movie) if result is None else stored(result, movie), regions, frames))
+    return (
+        yield from trace(
+            movie, computed(origin.denoiser, movie) if result is None else stored(result, movie), regions, frames
+        )
+    )

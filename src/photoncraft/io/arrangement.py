@@ -17,7 +17,9 @@ TIFF_ORDER, ZARR_ORDER = "RTZCYXS", "RTCZYX"  # R counts a file's series
 class Arrangement:
     def __init__(self, layout: Layout, order: str) -> None:
         self.layout, self.order = layout, order
-        self.groups: dict[str, list[int]] = {letter: [] for letter in order}  # the stack's axes behind each of the file's
+        self.groups: dict[str, list[int]] = {
+            letter: [] for letter in order
+        }  # the stack's axes behind each of the file's
         for axis, letter in enumerate(layout.axes):
             if axis in layout.image:
                 letter = "YX"[layout.image.index(axis)]

@@ -46,7 +46,9 @@ def read_all(path: PathLike) -> list[Stack]:
         stacks = [as_written(stack) for stack in _open(path)]
         if not stacks:
             raise ValueError("it holds no images")
-        return [_finished(stack, path, "" if len(stacks) == 1 else stack.name or str(n)) for n, stack in enumerate(stacks)]
+        return [
+            _finished(stack, path, "" if len(stacks) == 1 else stack.name or str(n)) for n, stack in enumerate(stacks)
+        ]
 
 
 @contextmanager

@@ -25,7 +25,10 @@ def describe(tiff: TiffFile, series: TiffPageSeries, image: ElementTree.Element 
     if image is not None and (pixels := image.find("{*}Pixels")) is not None:
         steps = {a: (pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "µm")) for a in "XYZ"}
         steps["T"] = _ome_interval(pixels)
-        names, text = [channel.get("Name", "") for channel in pixels.findall("{*}Channel")], image.findtext("{*}Description", "")
+        names, text = (
+            [channel.get("Name", "") for channel in pixels.findall("{*}Channel")],
+            image.findtext("{*}Description", ""),
+        )
     elif tiff.is_lsm and (lsm := tiff.lsm_metadata):
         steps = {axis: (lsm[f"VoxelSize{axis}"] * 1e6, "µm") for axis in "XYZ"} | {"T": (lsm["TimeIntervall"], "s")}
         names = lsm.get("ChannelColors", {}).get("ColorNames", [])
@@ -77,7 +80,9 @@ def _scanimage_setting(tiff: TiffFile, names: str) -> list[float]:
 def page_grid(tiff: TiffFile, count: int) -> tuple[np.ndarray, str, tuple[str, ...]] | None:
     """For programs that interleave channels without telling tifffile: page numbers by axis, axes and channel names."""
     if tiff.pages.first.is_scanimage:
-        channels = int(sum(_scanimage_setting(tiff, "numberOfChannelsSave"))) or len(_scanimage_setting(tiff, "channelsSave"))
+        channels = int(sum(_scanimage_setting(tiff, "numberOfChannelsSave"))) or len(
+            _scanimage_setting(tiff, "channelsSave")
+        )
         slices = int(sum(_scanimage_setting(tiff, "numberOfZSlices|stackNumSlices"))) or 1
         if not channels or count % channels:
             return None

@@ -56,7 +56,9 @@ def read_tiff(path: Path) -> list[Stack]:
 
 
 def _ome_planes(images: list[Any]) -> int:
-    return sum(int(pixels.get("SizeT")) * int(pixels.get("SizeZ")) for image in images for pixels in image.findall("{*}Pixels"))
+    return sum(
+        int(pixels.get("SizeT")) * int(pixels.get("SizeZ")) for image in images for pixels in image.findall("{*}Pixels")
+    )
 
 
 def _check_claims(tiff: TiffFile) -> None:
@@ -118,7 +120,9 @@ def _stack(file: _OpenTiff, series: TiffPageSeries, image: Any) -> Stack:
     has_alpha = bool({EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(series.keyframe.extrasamples))
     if "S" in axes and (axes[-1] != "S" or (shape[-1] == 4 and not has_alpha)):
         # tifffile stores any 3 or 4 planes as colour unless told not to.
-        axes = axes.replace("S", UNLABELLED if series.kind == "shaped" and axes[-1] != "S" else "Q" if "C" in axes else "C")
+        axes = axes.replace(
+            "S", UNLABELLED if series.kind == "shaped" and axes[-1] != "S" else "Q" if "C" in axes else "C"
+        )
     full = (*grid.shape, *shape[split:])
     data = LazyArray(full, series.dtype, range(grid.ndim, len(full)), lambda index: file.page(series, int(grid[index])))
     return Stack(data, axes, name=series.name or "", sources=sources, **fields)

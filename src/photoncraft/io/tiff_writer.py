@@ -49,7 +49,12 @@ class TiffWriter:
 
 def _imagej(steps: dict[str, tuple[float, str]], labels: tuple[str, ...], record: str) -> dict[str, Any]:
     metadata: dict[str, Any] = {"Info": record} | ({"Labels": list(labels)} if labels else {})
-    for letter, step_key, unit_key in (("X", "", "unit"), ("Y", "", "yunit"), ("Z", "spacing", "zunit"), ("T", "finterval", "tunit")):
+    for letter, step_key, unit_key in (
+        ("X", "", "unit"),
+        ("Y", "", "yunit"),
+        ("Z", "spacing", "zunit"),
+        ("T", "finterval", "tunit"),
+    ):
         if letter in steps:
             step, unit = steps[letter]
             metadata |= {unit_key: ASCII_NAMES.get(unit, unit) or "pixel"} | ({step_key: step} if step_key else {})

@@ -73,7 +73,10 @@ def _lif_stack(image: Any, path: Path) -> Stack:
     differences = {axis: np.diff(at[:2])[0] for axis, at in image.coords.items() if axis in "TZYX" and len(at) > 1}
     steps = {axis: (step, "s") if axis == "T" else (step * 1e6, "µm") for axis, step in differences.items()}
     data = _lazy(image.sizes, image.dtype, "".join(image.frames.frame_sizes), lambda place: image.frame(**place))
-    axes = "".join(letter if letter in list("TZCYXSM") else "C" if letter == "λ" and "C" not in image.sizes else "Q" for letter in image.sizes)
+    axes = "".join(
+        letter if letter in list("TZCYXSM") else "C" if letter == "λ" and "C" not in image.sizes else "Q"
+        for letter in image.sizes
+    )
     return Stack(data, axes, name=image.name, **calibration(steps))
 
 
@@ -85,12 +88,16 @@ def read_czi(path: Path) -> list[Stack]:
     distances = metadata.iterfind(".//Scaling/Items/Distance")
     steps = {item.get("Id", ""): (float(item.findtext("Value", "0")) * 1e6, "µm") for item in distances}
     steps["T"] = metadata.findtext(".//Information/Image/Dimensions/T/Positions/Interval/Increment"), "s"  # type: ignore[assignment]
-    names = tuple(item.get("Name", "") for item in metadata.iterfind(".//Information/Image/Dimensions/Channels/Channel"))
+    names = tuple(
+        item.get("Name", "") for item in metadata.iterfind(".//Information/Image/Dimensions/Channels/Channel")
+    )
     scenes = file.scenes_bounding_rectangle_no_pyramid or {None: file.total_bounding_rectangle_no_pyramid}
     spans = {axis: range(*span) for axis, span in file.total_bounding_box.items() if axis not in "XY"}
     outer = sorted((axis for axis in spans if len(spans[axis]) > 1), key=lambda axis: "TZC".find(axis))
     kinds = set(file.pixel_types.values())
-    dtype = np.result_type(*({"8": "u1", "24": "u1", "16": "u2", "48": "u2"}.get(k.lstrip("GrayBg"), "f4") for k in kinds))
+    dtype = np.result_type(
+        *({"8": "u1", "24": "u1", "16": "u2", "48": "u2"}.get(k.lstrip("GrayBg"), "f4") for k in kinds)
+    )
     samples = {"S": 3} if any(kind.startswith("Bgr") for kind in kinds) else {}
 
     def stack(scene: int | None, box: Any) -> Stack:

@@ -36,7 +36,9 @@ def write(path: PathLike, array: Any, *, axes: str | None = None, dtype: Any = N
     return clipped
 
 
-def writing(path: Path, stack: Stack, *, axes: str | None = None, dtype: Any = None, overwrite: bool = False) -> Task[int]:
+def writing(
+    path: Path, stack: Stack, *, axes: str | None = None, dtype: Any = None, overwrite: bool = False
+) -> Task[int]:
     clipped, done = 0, 0
     with opened_output(path, stack, axes, dtype, overwrite) as output:
         with closing(_blocks(stack.data, output.arrangement.plane_axes)) as blocks:

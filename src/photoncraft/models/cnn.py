@@ -23,7 +23,9 @@ def anscombe(photons: Tensor) -> Tensor:
 def unbiased_inverse(even: Tensor) -> Tensor:
     """The closed form of Mäkitalo and Foi (2011)."""
     inverse = 1 / even.clamp(min=2 * (3 / 8) ** 0.5)
-    return (even.relu() / 2).square() - 1 / 8 + inverse * (1.5**0.5 / 4 + inverse * (inverse * 5 * 1.5**0.5 / 8 - 11 / 8))
+    return (
+        (even.relu() / 2).square() - 1 / 8 + inverse * (1.5**0.5 / 4 + inverse * (inverse * 5 * 1.5**0.5 / 8 - 11 / 8))
+    )
 
 
 class BiasFree(Network):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from photoncraft.noise.line import Blocks, Line, Points, binned, fit_line
-from photoncraft.noise.sampling import FINEST, RADIUS, Sample, block_power, blocks
+from photoncraft.noise.sampling import BLOCK, FINEST, RADIUS, Sample, block_power, blocks
 from photoncraft.noise.spectrum import COARSE, around, noise_spectrum, sparse_spectrum
 
 MIDDLE = (RADIUS > 2) & (RADIUS < 6) & (np.minimum(*np.indices(RADIUS.shape)) > 0)
@@ -26,8 +26,9 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
     at_top, at_floor = (blocks(sample.frames == limit).mean((0, -2, -1)) for limit in (saturation, floor))
     whole = np.isfinite(level)
     usable = whole & (at_top <= max(MOST_CLIPPED, np.sort(at_top[whole])[FEWEST_BLOCKS - 1]))
-    brightness, unrest = _brightness(level), power[..., COARSE].mean(-1)
     is_sparse = usable & (around(at_floor) > 0.2) & (at_floor > 0.05)
+    uncertainty = np.where(is_sparse, np.inf, np.sqrt(around(power[..., FINEST].mean(-1))) / BLOCK)
+    brightness, unrest = _brightness(level, uncertainty), power[..., COARSE].mean(-1)
     unclipped = usable & (brightness > _last_clipped(brightness[usable], at_floor[usable]))
     # The finest detail holds least of the scene. Enlarging leaves too little noise there, and then the middle serves.
     for band in (FINEST, MIDDLE):
@@ -53,14 +54,20 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
         low, high = line(levels) * spectra.mean((1, 2))
         if (spectra[0] == 1).all():  # the darkest parts show least of the scene
             pixel_line, spectrum = line, spectra[0]
-        elif spectra[1].mean() < (0.6 if sample.is_still else 0.9) * spectra[0].mean() and levels[1] > levels[0] and low > 0:
+        elif (
+            spectra[1].mean() < (0.6 if sample.is_still else 0.9) * spectra[0].mean()
+            and levels[1] > levels[0]
+            and low > 0
+        ):
             gain = max((high - low) / (levels[1] - levels[0]), line.gain)
             pixel_line, spectrum = Line(gain, levels[0] - low / gain), spectra[0]
     ratio = pixel_line(points.level).clip(0) / np.maximum(line(points.level), 1e-300)
     return Fit(pixel_line, points._replace(variance=points.variance * ratio), spectrum / spectrum.mean(), points)
 
 
-def _band_line(measured: Blocks, usable: np.ndarray, unclipped: np.ndarray, freedom: int, span: float) -> tuple[Line, Points, np.ndarray]:
+def _band_line(
+    measured: Blocks, usable: np.ndarray, unclipped: np.ndarray, freedom: int, span: float
+) -> tuple[Line, Points, np.ndarray]:
     """And the blocks that it rests on. A floor bends the line, unless it is the natural one of zero photons."""
     points = binned(measured.where(usable), freedom)
     line = fit_line(points, span)
@@ -77,8 +84,8 @@ def _last_clipped(brightness: np.ndarray, at_floor: np.ndarray) -> float:
     return max((brightness[part[-1]] for part in parts if at_floor[part].mean() > MOST_CLIPPED), default=-np.inf)
 
 
-def _brightness(level: np.ndarray) -> np.ndarray:
+def _brightness(level: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:
     """The neighbours' level, except where a block stands out from it by far more than noise could."""
     nearby = around(level)
     distance = abs(level - nearby)
-    return np.where(distance > 3 * np.nanquantile(distance, 0.85), level, nearby)
+    return np.where(distance > np.minimum(3 * np.nanquantile(distance, 0.85), 12 * uncertainty), level, nearby)

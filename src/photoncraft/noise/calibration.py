@@ -35,7 +35,9 @@ def calibrate_together(stacks: list[Stack], axes: str | None) -> list[NoiseModel
     each = [_planes_by_channel(stack, stack.layout(axes)) for stack in stacks]
     if len({len(channels) for channels in each}) > 1:
         raise ValueError("These files differ in their number of channels, so they cannot share a noise model.")
-    return [measure_noise([plane for planes in channel for plane in planes]) for channel in zip(*each, strict=True)] or None
+    return [
+        measure_noise([plane for planes in channel for plane in planes]) for channel in zip(*each, strict=True)
+    ] or None
 
 
 def _planes_by_channel(stack: Stack, layout: Layout) -> list[list[Plane]]:
@@ -91,7 +93,9 @@ def _piles_up(values: np.ndarray, highest: float) -> bool:
     """A limit collects more pixels than the values just under it. The brightest of sparse counts does not."""
     below = values[values < highest]
     top = np.partition(below, -min(len(below), 200))[-200:].min()
-    return np.count_nonzero(values == highest) > 3 + 2 * np.unique(below[below >= top], return_counts=True)[1][-4:].max()
+    return (
+        np.count_nonzero(values == highest) > 3 + 2 * np.unique(below[below >= top], return_counts=True)[1][-4:].max()
+    )
 
 
 def _counts_photons(values: np.ndarray, points: Points) -> bool:

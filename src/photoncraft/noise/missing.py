@@ -16,10 +16,14 @@ def missing_pixels(plane: np.ndarray) -> np.ndarray | None:
 
 def _zero_border(plane: np.ndarray) -> np.ndarray | None:
     """Darkness fades into light through scattered photons. A fill ends at once."""
-    edges = (plane[0], plane[-1], plane[:, 0], plane[:, -1])
-    if min(plane.shape) < 8 or sum(np.count_nonzero(edge == 0) for edge in edges) < 8:
+    if min(plane.shape) < 8 or not (zero := plane == 0).any():
         return None
-    zero = plane == 0
+    if (
+        zero.mean() < 0.05
+        and (lowest := float(np.fmin.reduce(plane[~zero]))) > 0
+        and ((plane > lowest) & (plane < 1.25 * lowest)).mean() > 0.01
+    ):
+        return zero  # far under a camera's offset
     border = np.zeros_like(zero)
     for turns in range(4):
         lines = np.rot90(zero, turns)
@@ -37,11 +41,9 @@ def _zero_border(plane: np.ndarray) -> np.ndarray | None:
 
 
 def _sharp_edged_regions(zero: np.ndarray) -> np.ndarray:
-    """A border of any shape, as rotation or warping leaves."""
+    """A border of any shape, as rotation, warping or masking leaves."""
     labels, _ = ndimage.label(zero)
-    is_border = np.zeros(labels.max() + 1, bool)
-    is_border[np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]] = True
-    region = (is_border & (np.bincount(labels.ravel()) >= SMALLEST_BORDER))[labels] & zero
+    region = (np.bincount(labels.ravel()) >= SMALLEST_BORDER)[labels] & zero
     rim = ndimage.binary_dilation(region) & ~region
     solid = ndimage.maximum_filter(ndimage.minimum_filter(~zero, 3), 3)
     return region if solid[rim].sum() > 0.9 * rim.sum() else np.zeros_like(zero)

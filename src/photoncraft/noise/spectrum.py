@@ -18,13 +18,19 @@ def around(values: np.ndarray) -> np.ndarray:
     return np.divide(total, count, out=values.copy(), where=count > 0)
 
 
-def noise_spectrum(power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray, is_still: bool) -> np.ndarray:
+def noise_spectrum(
+    power: np.ndarray, expected: np.ndarray, usable: np.ndarray, fitted: np.ndarray, is_still: bool
+) -> np.ndarray:
     """From blocks' power, the spectrum relative to the `fitted` coefficients, whose power is `expected`."""
     spectrum, white = _calm_spectrum(power, expected, usable, fitted, COARSE, is_still), np.ones((BLOCK, BLOCK))
     if _has_stripes(spectrum):  # neighbours share a stripe, so choosing calm ones favours weak stripes
         return _calm_spectrum(power, expected, usable, fitted, OBLIQUE, is_still)
     # In a still, power at coarse scales alone is the scene's. A detector's blur shows at the finer ones too.
-    return white if is_still and spectrum[BANDS[1]].mean() < 1.2 * spectrum[BANDS[0]].mean() and spectrum[BANDS[2]].mean() < 1.6 else spectrum
+    return (
+        white
+        if is_still and spectrum[BANDS[1]].mean() < 1.2 * spectrum[BANDS[0]].mean() and spectrum[BANDS[2]].mean() < 1.6
+        else spectrum
+    )
 
 
 def _calm_spectrum(
@@ -49,7 +55,9 @@ def _calm_spectrum(
         value = shape[band].mean()
         if is_still and has_scene and len(values) > 1 and values[1] < 1.2 * values[0]:  # the calmest hold scene too
             value = max(value * max(1 / rise, 0.6), min(value, values[-1]))
-        if has_scene and rise > 1.3 and len(values) > 2:  # noise levels off towards coarse scales; a scene's power climbs
+        if (
+            has_scene and rise > 1.3 and len(values) > 2
+        ):  # noise levels off towards coarse scales; a scene's power climbs
             value = min(value, values[-1] * max(values[-1] / values[-2], 1) ** 0.7)
         is_white &= abs(value - 1) < 0.05 + 3 * error / band.sum() ** 0.5
         spectrum[band] = shape[band] * value / max(shape[band].mean(), 1e-12)

@@ -17,7 +17,10 @@ _DISTANCE = np.array([[-(near + far) / 2, (near + far) / 2] for near, far in RIN
 def _spots(batch: Batch, sigmas: np.ndarray, strengths: np.ndarray, random: Generator) -> np.ndarray:
     """(pair, spot, Y, X) in photons. A strength is a matched filter's signal-to-noise ratio."""
     axis = np.arange(batch.inputs.shape[-1])
-    rows, columns = (np.exp(-0.5 * ((axis - random.uniform(0, len(axis), (*sigmas.shape, 1))) / sigmas[..., None]) ** 2) for _ in range(2))
+    rows, columns = (
+        np.exp(-0.5 * ((axis - random.uniform(0, len(axis), (*sigmas.shape, 1))) / sigmas[..., None]) ** 2)
+        for _ in range(2)
+    )
     level = batch.inputs.mean((1, 2, 3)).clamp(min=0.1).numpy(force=True)[:, None]
     heights = strengths * np.sqrt(level / np.pi) / sigmas
     return (heights[..., None, None] * rows[..., None] * columns[..., None, :]).astype("f4")

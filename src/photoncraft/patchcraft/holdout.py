@@ -33,4 +33,6 @@ class Holdout:
 
     def for_judging(self, count: int, random: Generator) -> np.ndarray:
         """Corners of up to `count` crops, each round another held-out cell."""
-        return (random.permutation(self.middles)[: min(count, self.most_judges)] - self.crop // 2).clip(0, self.room - 1)
+        return (random.permutation(self.middles)[: min(count, self.most_judges)] - self.crop // 2).clip(
+            0, self.room - 1
+        )

@@ -53,7 +53,10 @@ def nearest(own: Tensor, others: Tensor, corners: Tensor, search: Search, random
         if not len(chosen):
             break
         centre = patches[chosen].mean((2, 3), keepdim=True)  # taken off, or float32 could not expand the square
-        sought, areas = patches[chosen] - centre, _windows(others, side)[*(corners[chosen] - radius).T] - centre[:, None]
+        sought, areas = (
+            patches[chosen] - centre,
+            _windows(others, side)[*(corners[chosen] - radius).T] - centre[:, None],
+        )
         spectrum = torch.fft.rfft2(areas, shape) * torch.fft.rfft2(sought, shape).conj()[:, None]
         cross = torch.fft.irfft2(spectrum.sum(2), shape)[..., : search.box, : search.box]
         costs = (band.T @ areas.square().sum(2) @ band - 2 * cross).flatten(1)

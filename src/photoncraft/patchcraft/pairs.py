@@ -53,7 +53,10 @@ class Crafter:
         return cut(self.burst.frames[0], corners, self.crop)
 
     def craft(self, corners: np.ndarray, random: Generator) -> Crops:
-        inputs, targets = self.inputs(corners), craft(torch.stack(self.burst.frames), corners, self.crop, self.search, random)[0]
+        inputs, targets = (
+            self.inputs(corners),
+            craft(torch.stack(self.burst.frames), corners, self.crop, self.search, random)[0],
+        )
         variances = inputs.mean((1, 2, 3)).clamp(min=0.01) / self.burst.noise.spread
         if self.one_variance:
             variances.fill_(self.one_variance)
@@ -98,7 +101,9 @@ class Pairs:
     @property
     def inputs(self) -> np.ndarray:
         """(pair, Y, X), or (pair, 3, Y, X) for a colour model."""
-        return _images([crafter.inputs(crops.corners) for crafter, crops in zip(self.crafters, self.crops, strict=True)])
+        return _images(
+            [crafter.inputs(crops.corners) for crafter, crops in zip(self.crafters, self.crops, strict=True)]
+        )
 
     @property
     def targets(self) -> np.ndarray:
@@ -112,7 +117,9 @@ class Pairs:
         """One pair's input and target, as (2, channels, Y, X)."""
         burst, at = self.members[index]
         crops = self.crops[burst]
-        return torch.stack([self.crafters[burst].inputs(crops.corners[at : at + 1])[0], crops.targets[at]]).numpy(force=True)
+        return torch.stack([self.crafters[burst].inputs(crops.corners[at : at + 1])[0], crops.targets[at]]).numpy(
+            force=True
+        )
 
     def corners_in(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """The pairs that come from the stack of this number, and their top left corners in its frames."""
@@ -141,7 +148,7 @@ def crafting(
     count: int = 2000,
     patch: int | None = None,
     box: int | None = None,
-    burst: int = 7,
+    burst: int | None = None,
     neighbours: int = 1,
     seed: int = 0,
     device: str | Device = "auto",
@@ -154,20 +161,29 @@ def crafting(
     model : the model that will be retrained. One that pools time takes its targets from every other frame
     count : the number of pairs
     patch, box : n and B, the sides of a patch and of the square it is sought in. By default from the noise and motion
-    burst : frames in a burst, the input included
+    burst : frames in a burst, the input included. By default 7, or fewer in a short stack
     neighbours : k, to take one of the k nearest patches at random
     """
     _check(recipe, count=(count, 16, MOST_PAIRS), patch=(patch, 3, 101), box=(box, 1, 151), burst=(burst, 3, 33),
            neighbours=(neighbours, 1, 100), seed=(seed, 0, 2**63))  # fmt: skip
     network, random = (model := load_model(model)).network, np.random.default_rng(seed)
-    arrays = list(array) if isinstance(array, list | tuple) and all(len(getattr(a, "shape", ())) != 2 for a in array) else [array]
+    arrays = (
+        list(array)
+        if isinstance(array, list | tuple) and all(len(getattr(a, "shape", ())) != 2 for a in array)
+        else [array]
+    )
     sources: list[Source] = []
-    for number, (one, letters) in enumerate(zip(arrays, axes if isinstance(axes, list | tuple) else [axes] * len(arrays), strict=True)):
+    for number, (one, letters) in enumerate(
+        zip(arrays, axes if isinstance(axes, list | tuple) else [axes] * len(arrays), strict=True)
+    ):
         yield Progress("Measuring the noise", number, len(arrays))
         sources += _sources(number, one, letters, model, noise)
     if not sources:
         raise ValueError("There is no stack to retrain on.")
     crop = min(CROPS[recipe], *(side for source in sources for side in source.movie.frame_shape))
+    burst = burst or settings.burst_length(
+        min(len(source.movie) // source.lag for source in sources), network.pools_time
+    )
     bursts, where = [], choose_device(device).torch
     for drawn in draw_bursts(sources, count * crop**2 // 2, burst, network.pools_time, network.channels, random, where):
         bursts += [drawn] if drawn else []
@@ -199,7 +215,9 @@ def _crafted(crafters: list[Crafter], count: int, random: Generator) -> Task[tup
         for start in range(0, own, AT_ONCE):
             parts.append(crafter.craft(corners[start : start + AT_ONCE], random))
             scores = np.concatenate([crops.scores for crops in (*made, *parts)])
-            yield Progress("Finding matches", len(scores), count, (scores, plot_range(scores, float(np.median(scores)))))
+            yield Progress(
+                "Finding matches", len(scores), count, (scores, plot_range(scores, float(np.median(scores))))
+            )
         _, targets, variances, part_scores = zip(*parts, strict=True)
         made.append(Crops(corners, torch.cat(targets), torch.cat(variances), np.concatenate(part_scores)))
     return made, np.array(held_out)
@@ -218,7 +236,9 @@ def _sources(number: int, array: Any, axes: Any, model: Model, noise: Noise) -> 
     layout = stack.layout(axes, shortest_time=2)
     what = stack.name or "this array"
     if layout.time is None:
-        raise ValueError(f"Retraining needs at least two frames of one scene, and {what} has one: its axes are {layout}.")
+        raise ValueError(
+            f"Retraining needs at least two frames of one scene, and {what} has one: its axes are {layout}."
+        )
     if min(layout.shape[axis] for axis in layout.image) < SMALLEST_FRAME:
         raise ValueError(f"Retraining needs frames of at least {SMALLEST_FRAME} pixels a side, and {what} has smaller.")
     models = noise_for(stack, layout, noise)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from photoncraft.devices import Device
 from photoncraft.files import PathLike
 from photoncraft.models.catalogue import DEFAULT, load_model
 from photoncraft.models.model import Model
@@ -120,7 +119,12 @@ class Retraining:
         pairs, earlier = self.pairs, self.start.card.get("retraining", {})
         span = pairs.plot_range
         counts, edges = np.histogram(pairs.scores.clip(*span), HISTOGRAM_BINS, span)
-        settings = {"s_min": self.s_min, "steps": trainer.steps, "seconds": round(trainer.seconds, 1), "seed": self.seed}
+        settings = {
+            "s_min": self.s_min,
+            "steps": trainer.steps,
+            "seconds": round(trainer.seconds, 1),
+            "seed": self.seed,
+        }
         card = {
             "verdict": judgement.sentence(self.start.name),
             "improved": judgement.is_better,

@@ -19,6 +19,11 @@ def patch_size(noise: NoiseModel) -> int:
     return int(min(WHITE_PATCH * area**0.2, LARGEST_PATCH)) | 1
 
 
+def burst_length(frames: int, pools_time: bool) -> int:
+    """A burst's frames cannot be pooled. In a short stack that would train for far less pooling than there will be."""
+    return 7 if frames >= 28 or not pools_time else 5 if frames >= 20 else 3
+
+
 def guide_blur(burst: Burst) -> float:
     """Among noisy patches the darkest is nearest. Blur removes that pull, which fades as photons grow many."""
     photons = float(burst.frames[0].mean()) * burst.noise.spread

@@ -58,12 +58,16 @@ class Judge:
         chosen = supply.random.permutation(np.flatnonzero(pairs.held_out))[:MOST_CROPS]
         members, scores = pairs.members[chosen], pairs.scores[chosen]
         self.kept = scores >= min(supply.s_min, np.quantile(scores, 0.75))  # the best quarter judge whatever the cut
-        self.batches = [supply.gather(members[at : at + AT_ONCE], pairs.crops) for at in range(0, len(members), AT_ONCE)]
+        self.batches = [
+            supply.gather(members[at : at + AT_ONCE], pairs.crops) for at in range(0, len(members), AT_ONCE)
+        ]
         parts = ((batch.inputs, batch.targets, batch.held_out) for batch in self.batches)
         self.inputs, self.targets, self.held_out = map(torch.cat, zip(*parts, strict=True))
         noise = [one for batch in self.batches for one in batch.noise]
         self.flashed, self.guards_events = with_flashes(self.batches[0], supply.random), guards_events
-        self.probes = _noise_like(self.inputs, noise, (self.targets - self.inputs)[torch.from_numpy(self.kept)], supply.random)
+        self.probes = _noise_like(
+            self.inputs, noise, (self.targets - self.inputs)[torch.from_numpy(self.kept)], supply.random
+        )
         self.shown = int(self.inputs.std((1, 2, 3)).argsort()[len(members) * 9 // 10])
         self.least_gain = LEAST_GAIN if any(one.is_correlated for one in noise) else LEAST_GAIN_IF_WHITE
         self.start = self.trial(start)
@@ -83,8 +87,16 @@ class Judge:
         errors = self._means((estimate - self.targets).square())[self.kept], self._means(stein)
         leak = float((((nudged - estimate) / NUDGE).square() / share).mean())  # pooled frames pass as much as this one
         light = self.flashed.targets - self.batches[0].targets
-        flash = ((run(self.flashed.inputs, self.flashed.rings).photons - estimate[:AT_ONCE]) * light).sum() / light.square().sum()
-        return Trial(*errors, float(estimate.sum() / self.inputs.sum()), leak, float(flash), estimate[self.shown].numpy(force=True))
+        flash = (
+            (run(self.flashed.inputs, self.flashed.rings).photons - estimate[:AT_ONCE]) * light
+        ).sum() / light.square().sum()
+        return Trial(
+            *errors,
+            float(estimate.sum() / self.inputs.sum()),
+            leak,
+            float(flash),
+            estimate[self.shown].numpy(force=True),
+        )
 
     def judge(self, trial: Trial) -> Judgement:
         gains = [self.start.against_targets - trial.against_targets, self.start.by_stein - trial.by_stein]

@@ -86,7 +86,9 @@ def _time_lapses(folders: list[Path]) -> Batches:
     return draw
 
 
-RECIPES = {DEFAULT: Recipe(partial(Trdpd, 5, 24, stages=8, scales=3, level=None, pooling=True), _time_lapses, 5000, 5e-3)}
+RECIPES = {
+    DEFAULT: Recipe(partial(Trdpd, 5, 24, stages=8, scales=3, level=None, pooling=True), _time_lapses, 5000, 5e-3)
+}
 for _name, (_size, _peak) in PAPER.items():
     _network = partial(Trdpd, _size, _size**2 - 1, stages=8, scales=1, level=_peak / 2, pooling=False)
     RECIPES[_name] = Recipe(_network, partial(_poisson_stills, _peak), steps=2500, rate=8e-3)

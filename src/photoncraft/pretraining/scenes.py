@@ -105,7 +105,9 @@ def _filaments(chance: Chance) -> np.ndarray:
     points = chance.uniform(0, STAGE, (count, 1, 2)) + 0.7 * np.stack([np.sin(heading), np.cos(heading)], -1).cumsum(1)
     brightness = np.exp(0.5 * chance.normal(count, 1)) * (np.arange(longest) < chance.uniform(10, 240, (count, 1)))
     labelling = np.exp(chance.uniform(0, 0.5) * _fields(chance, 1, 6))
-    return _in_motion(chance, _through_lens(chance, labelling * _drawn(points.reshape(1, -1, 2), brightness.ravel()))[0])
+    return _in_motion(
+        chance, _through_lens(chance, labelling * _drawn(points.reshape(1, -1, 2), brightness.ravel()))[0]
+    )
 
 
 def _cells(chance: Chance) -> np.ndarray:

@@ -49,7 +49,9 @@ def _direction(state: dict[str, Tensor], gradient: Tensor, step: int) -> Tensor:
 
 def _track_basis(state: dict[str, Tensor], side: str, covariance: Tensor, step: int) -> None:
     covariance = state.setdefault(f"{side}_covariance", torch.zeros_like(covariance)).lerp_(covariance, 1 - MEMORY)
-    if side not in state or step in (4, 10) or step % (20 if step < 200 else 80) == 0:  # the basis settles, and eigh is dear
+    if (
+        side not in state or step in (4, 10) or step % (20 if step < 200 else 80) == 0
+    ):  # the basis settles, and eigh is dear
         scaled = covariance / (covariance.amax((1, 2), keepdim=True) + 1e-30)
         # On the CPU in double precision: Apple GPUs lack eigh, and single precision can fail to converge.
         state[side] = torch.linalg.eigh(scaled.cpu().double()).eigenvectors.float().to(covariance.device)

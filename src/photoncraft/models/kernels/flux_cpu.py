@@ -80,7 +80,8 @@ def _squash(responses: Any, row: int, s: Any, start: int, length: int, segments:
 def _fold(zeros: Any, rows: Any, length: int, reads: Any, folds: Any, out: Any, start: int, width: int) -> None:
     for q in range(0, length, LANES):
         sums = simd.weighted_sums(zeros, rows, LANES + q, reads, folds, 0)
-        simd.store_rows(out, start + q, width, simd.add_products(sums, simd.splat(1), out, start + q, width))
+        for i in range(len(zeros)):  # one at a time: in a narrow plane these overlap
+            store(out, start + q + i * width, load(out, start + q + i * width) + sums[i])
     for row in range(0, len(rows), ROW):
         store(rows, row, load(rows, row + length))
 

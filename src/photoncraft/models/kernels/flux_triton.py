@@ -17,9 +17,13 @@ PIXELS = 64
 
 
 @triton.jit
-def _windows(plane: tl.tensor, places: tl.tensor, width: tl.tensor, SIZE: tl.constexpr, TAPS: tl.constexpr, inside: tl.tensor) -> tl.tensor:
+def _windows(
+    plane: tl.tensor, places: tl.tensor, width: tl.tensor, SIZE: tl.constexpr, TAPS: tl.constexpr, inside: tl.tensor
+) -> tl.tensor:
     taps = tl.arange(0, TAPS)[:, None]
-    return tl.load(plane + places[None, :] + taps // SIZE * width + taps % SIZE, (taps < SIZE * SIZE) & inside[None, :], 0.0)
+    return tl.load(
+        plane + places[None, :] + taps // SIZE * width + taps % SIZE, (taps < SIZE * SIZE) & inside[None, :], 0.0
+    )
 
 
 @triton.jit
@@ -41,14 +45,40 @@ def _respond(
     segment = tl.minimum(tl.maximum(position.to(tl.int32), 0), KNOTS - 2)
     knots = tl.minimum(filters, COUNT - 1) * KNOTS + segment
     low = tl.load(tables + knots)
-    return image, pixels, inside, places, windows, bank, spread, squashed, knots, position - segment, low, tl.load(tables + knots + 1) - low
+    return (
+        image,
+        pixels,
+        inside,
+        places,
+        windows,
+        bank,
+        spread,
+        squashed,
+        knots,
+        position - segment,
+        low,
+        tl.load(tables + knots + 1) - low,
+    )
 
 
 @triton.jit
-def _store_taps(out: tl.tensor, bank: tl.tensor, rows: tl.tensor, image: tl.tensor, pixels: tl.tensor, area: tl.tensor, SIZE: tl.constexpr, TAPS: tl.constexpr) -> None:
+def _store_taps(
+    out: tl.tensor,
+    bank: tl.tensor,
+    rows: tl.tensor,
+    image: tl.tensor,
+    pixels: tl.tensor,
+    area: tl.tensor,
+    SIZE: tl.constexpr,
+    TAPS: tl.constexpr,
+) -> None:
     taps = tl.arange(0, TAPS)[:, None]
     values = tl.dot(tl.trans(bank), rows, input_precision="tf32x3")
-    tl.store(out + (image * (SIZE * SIZE) + taps) * area + pixels[None, :], values, (taps < SIZE * SIZE) & (pixels < area)[None, :])
+    tl.store(
+        out + (image * (SIZE * SIZE) + taps) * area + pixels[None, :],
+        values,
+        (taps < SIZE * SIZE) & (pixels < area)[None, :],
+    )
 
 
 @triton.jit
@@ -82,14 +112,24 @@ def backward_kernel(
     filters, taps = tl.arange(0, FILTERS)[:, None], tl.arange(0, TAPS)[None, :]
     d_bank = tl.dot(spread * value, tl.trans(d_windows), input_precision="tf32x3")
     d_bank += tl.dot(d_z, tl.trans(windows), input_precision="tf32x3")
-    tl.store(d_kernels + (program * COUNT + filters) * (SIZE * SIZE) + taps, d_bank, (filters < COUNT) & (taps < SIZE * SIZE))
+    tl.store(
+        d_kernels + (program * COUNT + filters) * (SIZE * SIZE) + taps, d_bank, (filters < COUNT) & (taps < SIZE * SIZE)
+    )
     own, real = d_tables + program * (COUNT * KNOTS) + knots, (filters < COUNT) & inside[None, :]
     tl.atomic_add(own, d_influence * spread * (1 - fraction), real, sem="relaxed")
     tl.atomic_add(own + 1, d_influence * spread * fraction, real, sem="relaxed")
 
 
 @triton.jit
-def gather_kernel(taps: tl.tensor, out: tl.tensor, height: tl.tensor, width: tl.tensor, margin: tl.tensor, SIZE: tl.constexpr, PIXELS: tl.constexpr) -> None:
+def gather_kernel(
+    taps: tl.tensor,
+    out: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    margin: tl.tensor,
+    SIZE: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
     """Sum what the windows of a height x width plane give to each pixel that they cover, but for a margin."""
     image, pixels = tl.program_id(1).to(tl.int64), tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)
     rows, columns = height + SIZE - 1 - 2 * margin, width + SIZE - 1 - 2 * margin
@@ -120,7 +160,9 @@ class _Flux(torch.autograd.Function):
         context.save_for_backward(*operands)
         (images, _, height, width), (count, size, _) = operands[1].shape, operands[2].shape
         taps = operands[1].new_empty(images, size * size, height, width)
-        forward_kernel[triton.cdiv(height * width, PIXELS), images](*operands, taps, height, width, **constants(count, size))
+        forward_kernel[triton.cdiv(height * width, PIXELS), images](
+            *operands, taps, height, width, **constants(count, size)
+        )
         return _gathered(taps, size, margin=size - 1)
 
     @staticmethod

@@ -38,7 +38,9 @@ def flux_for(device: torch.device) -> diffusion.Flux:
     try:
         self_check(flux := triton_flux(), device)
     except Exception as error:  # a missing C compiler, an old GPU, a new Triton
-        warnings.warn(f"The fused GPU kernel failed ({str(error)[:100]}), so plain torch runs on the GPU.", stacklevel=2)
+        warnings.warn(
+            f"The fused GPU kernel failed ({str(error)[:100]}), so plain torch runs on the GPU.", stacklevel=2
+        )
         return exact_flux
     return flux
 

@@ -140,7 +140,16 @@ def _layer(
 
 @kernel
 def _blend(
-    frame: Any, means: Any, counts: Any, work: Any, plane: int, stride: int, origin: int, out: Any, top: int, bottom: int
+    frame: Any,
+    means: Any,
+    counts: Any,
+    work: Any,
+    plane: int,
+    stride: int,
+    origin: int,
+    out: Any,
+    top: int,
+    bottom: int,
 ) -> None:
     height, width = frame.shape
     blend, gates = np.zeros(width + SLACK, f4), np.empty(width + 2 * SLACK, f4)
