@@ -144,7 +144,6 @@ def test_bad_model_files_say_what_is_wrong(tmp_path):
         ("damaged", lambda: save_file({"x": torch.ones(1)}, path, {"photoncraft": json.dumps(header)})),
         ("no model file", path.unlink),
     ):
-        arrays = {name: values.clone() for name, values in arrays.items()}
         write()
         with pytest.raises(ValueError, match=cause):
             pc.load_model(path)

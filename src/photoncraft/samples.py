@@ -26,7 +26,7 @@ def cells(frames: int, speed: float, seed: int = 0) -> np.ndarray:
         scene += (cell + 0.4 * body * transient[:, None, None]).astype("f4")
         phases = random.uniform(0, 2 * np.pi, 12) + speed / radius * random.normal(size=12) * time[:, None]
         orbits = radius * random.uniform(0.45, 0.85, (12, 1)) * np.stack([np.sin(phases), np.cos(phases)], -1)
-        scene += 12 * ndimage.gaussian_filter([_spots(at + (row, column)) for at in orbits], (0, 1.6, 1.6))
+        scene += 12 * ndimage.gaussian_filter([_spots(np.add(at, (row, column))) for at in orbits], (0, 1.6, 1.6))
     return scene
 
 

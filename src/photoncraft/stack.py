@@ -66,7 +66,7 @@ def as_stack(array: Any) -> Stack:
     if isinstance(array, Stack):
         return array
     if np.ma.isMaskedArray(array):
-        array = array.astype(np.promote_types(array.dtype, "f4")).filled(np.nan)
+        array = np.ma.filled(array.astype(np.promote_types(array.dtype, "f4")), np.nan)
     if not isinstance(getattr(array, "dtype", None), np.dtype):
         array = np.asarray(array)
     return Stack(array, UNLABELLED * len(array.shape))

@@ -28,7 +28,8 @@ _SYMBOLS = {spelling.lower(): spellings[0] for spellings in _UNITS for spelling 
 
 def calibration(steps: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
     """A Stack's `scale` and `units` from (step, unit) by axis letter, leaving out whatever says nothing."""
-    scale, units = {}, {}
+    scale: dict[str, float] = {}
+    units: dict[str, str] = {}
     for letter, (step, unit) in steps.items():
         spelling = str(unit).strip().lower()
         symbol = _SYMBOLS.get(spelling) or _SYMBOLS.get(spelling.removesuffix("s"))

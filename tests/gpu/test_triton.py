@@ -33,7 +33,8 @@ import triton
 from photoncraft.models.kernels import flux_triton as k
 
 sizes = k.constants(24, 5)
-for kernel, constants in ((k.forward_kernel, sizes), (k.backward_kernel, sizes), (k.gather_kernel, {"SIZE": 5, "PIXELS": 256})):
+for kernel in (k.forward_kernel, k.backward_kernel, k.gather_kernel):
+    constants = {name: value for name, value in sizes.items() if name in kernel.arg_names}
     kinds = dict.fromkeys(("height", "width", "margin"), "i32") | dict.fromkeys(constants, "constexpr")
     source = triton.compiler.ASTSource(kernel, {name: kinds.get(name, "*fp32") for name in kernel.arg_names}, constants)
     assert triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 90, 32)).asm["cubin"]
@@ -41,7 +42,9 @@ for kernel, constants in ((k.forward_kernel, sizes), (k.backward_kernel, sizes),
 
 
 @needs_triton
-@pytest.mark.parametrize(("model", "offset", "tolerance"), [("trdpd", 0, 1e-3), ("trdpd-7x7-peak4", 0, 1e-3)])
+@pytest.mark.parametrize(
+    ("model", "offset", "tolerance"), [("trdpd", 0, 1e-3), ("trdpd-7x7-peak4", 0, 1e-3), ("trdpd", 60_000, 0.05)]
+)
 def test_a_stage_equals_the_definition_under_the_interpreter(model, offset, tolerance):
     command = [sys.executable, "-c", AGAINST_THE_DEFINITION, model, str(offset), str(tolerance)]
     subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)

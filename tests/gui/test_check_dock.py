@@ -79,9 +79,10 @@ def test_traces_and_their_export(source, check, viewer, raw, until, save_as, tmp
         raw.data[pixels].mean((1, 2)),
         check.result.value.data[pixels].mean((1, 2)),
     ]
-    assert pytest.approx(
-        np.array(wanted), rel=1e-5
-    ) == np.loadtxt(tmp_path / "traces.csv", delimiter=",", skiprows=1, encoding="utf-8").T
+    assert (
+        pytest.approx(np.array(wanted), rel=1e-5)
+        == np.loadtxt(tmp_path / "traces.csv", delimiter=",", skiprows=1, encoding="utf-8").T
+    )
 
 
 def test_the_report_keeps_the_layers_name_as_text(check, until, save_as, tmp_path):

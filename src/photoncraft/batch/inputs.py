@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
 
 from photoncraft.files import is_zarr
 from photoncraft.io import formats
@@ -12,7 +11,6 @@ from photoncraft.io.reading import read
 from photoncraft.lazy import plane_keys
 from photoncraft.stack import Stack
 
-Format = Literal["auto", "tiff", "ome-tiff", "ome-zarr"]
 SUFFIXES = {"tiff": ".tif", "ome-tiff": ".ome.tif", "ome-zarr": ".ome.zarr"}
 MARK = "_denoised"
 
@@ -59,7 +57,7 @@ def fingerprint(stack: Stack) -> str:
     return digest.hexdigest()[:16]
 
 
-def result_name(path: Path, stack: Stack, format: Format, tag: str = "") -> str:
+def result_name(path: Path, stack: Stack, format: str, tag: str = "") -> str:
     if format == "auto":
         is_ome = ".ome." in path.name.lower() or path.suffix.lower() in formats.VENDOR_SUFFIXES
         format = "ome-zarr" if is_zarr(path) else "ome-tiff" if is_ome else "tiff"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from photoncraft.batch.inputs import SUFFIXES, Format, expand, fingerprint, result_name
+from photoncraft.batch.inputs import SUFFIXES, expand, fingerprint, result_name
 from photoncraft.batch.summary import Outcome
 from photoncraft.denoising.dark import fixed_pattern
 from photoncraft.denoising.denoiser import Denoiser
@@ -32,7 +32,7 @@ class Batch:
     options: dict[str, Any] = field(default_factory=dict)  # those of `denoise`
     shared_noise: bool = False  # measure one noise model on all files together
     dtype: str = "float32"
-    format: Format = "auto"
+    format: str = "auto"
     overwrite: bool = False
     report: bool | Path = False
     scheduler: str | None = None
@@ -123,7 +123,7 @@ class Batch:
             denoiser.layout.guess,
             denoiser.caution,
             denoiser.device.fallback,
-            clipped and f"{clipped:,} pixels clipped",
+            f"{clipped:,} pixels clipped" if clipped else "",
         ]
         return Outcome("", "done", target, denoiser.layout.axes, gains, "; ".join(filter(None, notes)))
 
@@ -144,7 +144,7 @@ class Batch:
                 if count > 1
                 else self.output
             )
-        format: Format = "ome-zarr" if self.scheduler else self.format
+        format = "ome-zarr" if self.scheduler else self.format
         plain = self.output / result_name(path, stack, format)
         tagged = self.output / result_name(path, stack, format, tag=f"{path.resolve().parent.name}-{identity[:6]}")
         owner = _record(plain).get("batch", {}).get("fingerprint")
@@ -157,7 +157,7 @@ class Batch:
         def described(value: Any) -> Any:
             if isinstance(value, NoiseModel):
                 return asdict(value)
-            return hashlib.sha256(value).hexdigest() if isinstance(value, np.ndarray) else value.weights_hash
+            return hashlib.sha256(value.tobytes()).hexdigest() if isinstance(value, np.ndarray) else value.weights_hash
 
         chosen = {"axes": None, "noise": None, "strength": 1.0, "pool": "both", "dark": None} | self.options
         text = json.dumps(chosen | {"device": None, "dtype": self.dtype}, sort_keys=True, default=described)

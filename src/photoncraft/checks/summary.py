@@ -61,9 +61,10 @@ def channel_movies(denoiser: Denoiser) -> dict[str, Movie]:
     position = [length // 2 for length in denoiser.layout.shape]
     if axis is None or axis == denoiser.colour:
         return {"Channel 1": denoiser.movie_at(position)}
-    for position[axis] in range(denoiser.layout.shape[axis]):
-        name = f": {names[position[axis]]}" if position[axis] < len(names) else ""
-        chosen[f"Channel {position[axis] + 1}{name}"] = denoiser.movie_at(position)
+    for channel in range(denoiser.layout.shape[axis]):
+        position[axis] = channel
+        name = f": {names[channel]}" if channel < len(names) else ""
+        chosen[f"Channel {channel + 1}{name}"] = denoiser.movie_at(position)
     return chosen
 
 
@@ -127,12 +128,14 @@ class _Excerpt:
     def faintest_spot(self) -> Task[float]:
         """Plant ever brighter spots, with their shot noise, in the middle frame until half of their height survives."""
         points = np.zeros(self.plain.shape)
-        points[:, *(slice(min(SPOT_SPACING, side) // 2, None, SPOT_SPACING) for side in points.shape[1:])] = 1
+        top, left = np.minimum(points.shape[1:], SPOT_SPACING) // 2
+        points[:, top::SPOT_SPACING, left::SPOT_SPACING] = 1
         spots = (
             ndimage.gaussian_filter(points, (0, SPOT_SIGMA, SPOT_SIGMA), mode="constant") * 2 * np.pi * SPOT_SIGMA**2
         )
         gain = np.array([one.gain for one in self.noise])[:, None, None]
-        unit, kept = max(float(np.nanmean(self.deviation)), gain.mean() / 2), []
+        unit = max(float(np.nanmean(self.deviation)), gain.mean() / 2)
+        kept: list[float] = []
         for height in unit * SPOT_HEIGHTS:
             yield Progress("Planting spots", len(kept), len(SPOT_HEIGHTS))
             frames = self.frames.copy()

@@ -40,7 +40,7 @@ def denoise(
     files = [path for path in inputs if path != page]
     batch = Batch(
         files, output, options | {"device": where}, shared_noise, dtype, format, overwrite, page or report, scheduler
-    )  # type: ignore[arg-type]
+    )
     outcomes = with_bar(batch.run())
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     if len(outcomes) > 1 or not failures:

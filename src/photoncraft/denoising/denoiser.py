@@ -61,8 +61,15 @@ def denoise(
     -------
     float32 in the input's shape and units. A dask array or a Stack gives a lazy one of its kind.
     """
-    options = {"model": model, "noise": noise, "strength": strength, "pool": pool, "device": device, "dark": dark}
-    denoiser = Denoiser(array, axes=axes, **options)  # type: ignore[arg-type]
+    options: dict[str, Any] = {
+        "model": model,
+        "noise": noise,
+        "strength": strength,
+        "pool": pool,
+        "device": device,
+        "dark": dark,
+    }
+    denoiser = Denoiser(array, axes=axes, **options)
     if isinstance(array, Stack):
         return denoiser.result()
     if "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array):
@@ -91,6 +98,19 @@ class Denoiser:
 
     `caution` says if a retrained model does not suit this data. It is also a warning, unless `cautious` is off.
     """
+
+    stack: Stack
+    source: Stack  # the stack, less the dark pattern
+    layout: Layout
+    model: Model
+    noise: list[NoiseModel]
+    strength: float
+    pool: Pool
+    pattern: np.ndarray | None
+    colour: int | None  # the axis whose planes go through the model together
+    frame_axes: list[int]
+    caution: str
+    _runner: Runner
 
     def __init__(
         self,
@@ -123,7 +143,12 @@ class Denoiser:
         if self.caution and cautious:
             warnings.warn(self.caution, stacklevel=2)
         pixels = math.prod(self.layout.shape[axis] for axis in self.frame_axes)
-        self._engine_at = lru_cache(int(np.clip(2**21 // pixels, 1, 8)))(lambda at: self.engine(self.movie_at(at)))
+        self._engine_at: Callable[[tuple[int, ...]], Engine] = lru_cache(int(np.clip(2**21 // pixels, 1, 8)))(
+            self._new_engine
+        )
+
+    def _new_engine(self, position: tuple[int, ...]) -> Engine:
+        return self.engine(self.movie_at(position))
 
     @property
     def device(self) -> Device:

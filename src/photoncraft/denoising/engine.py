@@ -140,14 +140,15 @@ class Engine:
             tile, inner = frames[..., rows, columns], (..., _within(core[0], rows), _within(core[1], columns))
             batch = tile.reshape(-1, network.channels, *tile.shape[2:])
             photons, share = self.runner.estimate(batch, window.rings(times, rows, columns))
-            estimate[(..., *core)] = photons.reshape(tile.shape)[inner]
+            estimate[..., core[0], core[1]] = photons.reshape(tile.shape)[inner]
             if pooled is not None and share is not None:
-                pooled[(..., *core)] = 1 / share.reshape(tile.shape)[inner]
-        frames, estimate = frames[(..., *area)], estimate[(..., *area)]
+                pooled[..., core[0], core[1]] = 1 / share.reshape(tile.shape)[inner]
+        frames, estimate = frames[..., area[0], area[1]], estimate[..., area[0], area[1]]
         counts = self.units.counts(conserve(frames, estimate) if network.conserves_photons else estimate)
-        planes = counts[:, None] if pooled is None else torch.stack([counts, pooled[(..., *area)]], 1)
+        planes = counts[:, None] if pooled is None else torch.stack([counts, pooled[..., area[0], area[1]]], 1)
         spans = (slice(*part.indices(n)[:2]) for part, n in zip(region, self.movie.frame_shape, strict=True))
-        planes = planes[(..., *map(_within, spans, area))]
+        rows, columns = map(_within, spans, area)
+        planes = planes[..., rows, columns]
         return [window.frame(time) for time in times], planes.to("cpu", non_blocking=planes.is_cuda)
 
 

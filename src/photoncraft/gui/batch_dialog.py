@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from magicgui import widgets
+from magicgui.types import FileDialogMode
 from napari.utils.notifications import show_error
 from qtpy.QtWidgets import QDialog, QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
 
@@ -20,9 +21,12 @@ class BatchDialog(QDialog):
         self.setWindowTitle("Apply to a folder")
         self.options, self.lane = options, Lane(self)
         self.source = widgets.FileEdit(
-            mode="d", tooltip="Every image in this folder and the folders in it is denoised."
+            mode=FileDialogMode.EXISTING_DIRECTORY,
+            tooltip="Every image in this folder and the folders in it is denoised.",
         )
-        self.target = widgets.FileEdit(mode="d", tooltip="Results go here. Finished files are skipped on a rerun.")
+        self.target = widgets.FileEdit(
+            mode=FileDialogMode.EXISTING_DIRECTORY, tooltip="Results go here. Finished files are skipped on a rerun."
+        )
         self.dark = widgets.FileEdit(
             tooltip="Optional: frames taken without light, to take off hot pixels and columns."
         )

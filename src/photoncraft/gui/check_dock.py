@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,9 +51,8 @@ class CheckDock(Dock):
             ),
         }
         self.maps = {
-            kind: FrameLayer(self, box.text, lambda box=box: setattr(box, "value", False))
-            for kind, box in self.shows.items()
-        }  # type: ignore[misc]
+            kind: FrameLayer(self, box.text, partial(setattr, box, "value", False)) for kind, box in self.shows.items()
+        }
         self.flip = button(
             f"Flip raw / denoised ({FLIP_KEY})", "Switch between the two at one contrast.", self.comparison.flip
         )
@@ -101,7 +101,7 @@ class CheckDock(Dock):
             self.summary.setText("" if origin else "Preview or denoise a layer in the Denoise dock first.")
             self.flagged.setText("")
             self._remove_flags()
-            self.traces.show_subject(origin and (layer, origin))
+            self.traces.show_subject((layer, origin) if origin else None)
             self._update_maps()
         self._update_buttons()
 

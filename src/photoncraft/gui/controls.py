@@ -71,6 +71,7 @@ def folded(title: str, tooltip: str, *parts: Any) -> QCollapsible:
     section.toggled.connect(lambda is_open: section.setText(f"{'▾' if is_open else '▸'} {title}"))
     section.toggleButton().setToolTip(tooltip)
     for layout in (section.layout(), section.content().layout()):
+        assert layout is not None
         layout.setContentsMargins(0, 0, 0, 0)
     section.addWidget(column(*parts))
     return section
@@ -157,10 +158,10 @@ class Dock(QScrollArea):
         self.destroyed.connect(lambda _=None, listening=self._listening: _disconnect(listening))
 
     def lay_out(self, *parts: Any) -> None:
-        body = _filled(layout := QVBoxLayout(), parts)
+        self.body = _filled(layout := QVBoxLayout(), parts)
         layout.setContentsMargins(6, 4, 6, 4)
         layout.addStretch()
-        self.setWidget(body)
+        self.setWidget(self.body)
 
     def listen(self, signal: Any, handler: Callable[..., object]) -> None:
         signal.connect(handler)

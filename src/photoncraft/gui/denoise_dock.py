@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -242,12 +243,10 @@ class DenoiseDock(Dock):
                 "denoise", [commands.input_of(self.raw)], "OUTPUT.tif", axes=self.axes.letters or None, **options
             )
         )
-        known = self.noise.known()
-        needs = (
-            f' NOISE.json is {{"gain": {known.gain:g}, "offset": {known.offset:g}, "read_noise": {known.read_noise:g}}}.'
-            if known
-            else ""
-        )
+        known, needs = self.noise.known(), ""
+        if known:
+            fields = {name: getattr(known, name) for name in ("gain", "offset", "read_noise")}
+            needs = f" Save this as NOISE.json: {json.dumps(fields)}"
         show_info(f"The command is on the clipboard.{needs}")
 
 
@@ -262,7 +261,7 @@ def _denoiser(measured: Measured, options: dict[str, Any]) -> Denoiser:
     from photoncraft.denoising.denoiser import Denoiser
 
     model = load_model(options["model"])
-    settled = {
+    settled: dict[str, Any] = {
         "model": model,
         "noise": options["noise"] or measured.noise,
         "strength": 1 if model.network.is_blind else options["strength"],

@@ -109,6 +109,6 @@ def _compute(
 ) -> Task[tuple[Position, np.ndarray]]:
     if region:
         frame = denoiser.movie_at(position).frame(denoiser.time_at(position)).astype("f4")
-        frame[(..., *region)] = denoiser.frame(position, (region[0], region[1])).values
+        frame[:, region[0], region[1]] = denoiser.frame(position, (region[0], region[1])).values
         yield Progress("", 0, 0, (position, frame))
     return position, denoiser.frame(position).values

@@ -28,7 +28,10 @@ def drawn_regions(viewer: Any, layer: Shapes | Labels, origin: Origin) -> dict[s
             _outline(points[:, -2:], kind) @ to_raw + corner
             for points, kind in zip(layer.data, layer.shape_type, strict=True)
         )
-        found = {f"shape {number}": polygon(*outline.T, tuple(shape)) for number, outline in enumerate(outlines, 1)}
+        found = {
+            f"shape {number}": polygon(outline[:, 0], outline[:, 1], tuple(shape))
+            for number, outline in enumerate(outlines, 1)
+        }
         return {name: pixels for name, pixels in found.items() if len(pixels[0])}
     data = layer.data[0] if layer.multiscale else layer.data
     plane, to_labels = np.asarray(data[tuple(lead.clip(0, np.array(data.shape[:-2], int) - 1))]), np.linalg.inv(to_raw)

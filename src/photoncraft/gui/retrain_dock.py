@@ -189,7 +189,7 @@ class RetrainDock(Dock):
         )
 
     def _scroll_to_end(self) -> None:
-        self.widget().adjustSize()
+        self.body.adjustSize()
         self.ensureWidgetVisible(self.ending)
 
     def _show_training(self, progress: Progress) -> None:

@@ -65,7 +65,7 @@ class ZarrWriter:
             "chunks": [1] * (len(shape) - 2) + [min(length, LARGEST_CHUNK) for length in shape[-2:]],
             "chunk_key_encoding": {"name": "v2", "separator": "/"},
         }
-        self.arrays = []
+        self.arrays: list[Any] = []
         for group in [root] if count == 1 else [root.create_group(str(number)) for number in range(count)]:
             group.attrs.update(self._attributes(stack, arrangement, dtype))
             self.arrays.append(group.create_array("0", shape=shape, dtype=dtype, **options))

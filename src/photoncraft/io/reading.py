@@ -27,7 +27,7 @@ class UnreadableFile(ValueError):
 def read(path: PathLike, *, series: int | str | None = None) -> Stack:
     """Open a file, an OME-Zarr or a folder of numbered frames, with its axes and calibration. Pixels load when indexed.
 
-    Positions of one acquisition come as an axis R. Where a file holds unlike images, `series` picks one by number or name.
+    Positions of one acquisition come as an axis R. Of unlike images, `series` picks one by number or name.
     """
     stacks = read_all(path)
     if series is None and len(stacks) == 1:
@@ -108,7 +108,8 @@ def _finished(stack: Stack, path: Path, series: str) -> Stack:
                 return stack.data.fetch(index)
 
         data = LazyArray(data.shape, data.dtype, data.whole, fetch)
-    scale, units = ({axis: value for axis, value in x.items() if axis in sizes} for x in (stack.scale, stack.units))
+    scale = {axis: step for axis, step in stack.scale.items() if axis in sizes}
+    units = {axis: unit for axis, unit in stack.units.items() if axis in sizes}
     names = stack.channel_names if len(stack.channel_names) == sizes.get("C", 1) else ()
     name = formats.stem(path) + (f" [{series}]" if series else "")
     sources = tuple(dict.fromkeys(source.resolve() for source in (path, *stack.sources)))

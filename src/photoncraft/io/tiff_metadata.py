@@ -59,7 +59,9 @@ def _from_tags(series: TiffPageSeries) -> Steps:
 
 def _from_imagej(imagej: dict[str, Any], series: TiffPageSeries) -> Steps:
     unit, (width, height) = imagej.get("unit"), _pixel_sizes(series)
-    steps = _from_tags(series) if unit is None else {"X": (width, unit), "Y": (height, imagej.get("yunit", unit))}
+    steps: Steps = (
+        _from_tags(series) if unit is None else {"X": (width, unit), "Y": (height, imagej.get("yunit", unit))}
+    )
     steps["Z"] = imagej.get("spacing"), imagej.get("zunit", unit)
     return steps | {"T": (imagej.get("finterval"), imagej.get("tunit", "s"))}
 

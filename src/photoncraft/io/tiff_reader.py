@@ -24,7 +24,7 @@ class _OpenTiff:
     """Closes the file when the last stack that reads it is gone."""
 
     def __init__(self, path: Path) -> None:
-        # For old ScanImage files tifffile guesses where pages lie, and can miss the last. Only past 2 GB is that needed.
+        # For old ScanImage files tifffile guesses where pages lie, and can miss the last. It must past 2 GB.
         with TiffFile(path) as probe:
             is_guessed = probe.is_scanimage and not probe.is_bigtiff and probe.filehandle.size < 2**31
         self.tiff, self.lock = TiffFile(path, is_scanimage=False) if is_guessed else TiffFile(path), threading.Lock()
@@ -36,7 +36,9 @@ class _OpenTiff:
                 page: Any = series[number]
                 return page.asarray(maxworkers=1)
             dtype, size = self.tiff.byteorder + series.dtype.char, series.keyframe.size
-            return series.parent.filehandle.read_array(dtype, size, series.dataoffset + number * series.keyframe.nbytes)
+            return series.keyframe.parent.filehandle.read_array(
+                dtype, size, series.dataoffset + number * series.keyframe.nbytes
+            )
 
 
 def read_tiff(path: Path) -> list[Stack]:
@@ -73,7 +75,7 @@ def _check_claims(tiff: TiffFile) -> None:
         raise ValueError(CUT_SHORT)
     if tiff.is_scanimage or tiff.is_lsm:  # their chains of pages are not regular
         return
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     link = tiff.filehandle.read(tiff.tiff.offsetsize)
     if len(link) < tiff.tiff.offsetsize or struct.unpack(tiff.tiff.offsetformat, link)[0]:
         raise ValueError(CUT_SHORT)
@@ -89,7 +91,7 @@ def _tag_codes(tiff: TiffFile) -> list[int]:
 
 def _files_behind(series: TiffPageSeries) -> tuple[Path, ...]:
     """Checks on the way that every page is there."""
-    key, handle = series.keyframe, series.parent.filehandle
+    key, handle = series.keyframe, series.keyframe.parent.filehandle
     if series.dataoffset is not None:
         if series.dataoffset + series.nbytes > handle.size:
             raise ValueError(CUT_SHORT)

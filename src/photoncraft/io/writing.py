@@ -40,11 +40,13 @@ def writing(
     path: Path, stack: Stack, *, axes: str | None = None, dtype: Any = None, overwrite: bool = False
 ) -> Task[int]:
     clipped, done = 0, 0
-    with opened_output(path, stack, axes, dtype, overwrite) as output:
-        with closing(_blocks(stack.data, output.arrangement.plane_axes)) as blocks:
-            for block in blocks:
-                clipped, done = clipped + output.put(block), done + block[1].size
-                yield Progress(f"Writing {path.name}", done, math.prod(stack.shape))
+    with (
+        opened_output(path, stack, axes, dtype, overwrite) as output,
+        closing(_blocks(stack.data, output.arrangement.plane_axes)) as blocks,
+    ):
+        for block in blocks:
+            clipped, done = clipped + output.put(block), done + block[1].size
+            yield Progress(f"Writing {path.name}", done, math.prod(stack.shape))
     return clipped
 
 

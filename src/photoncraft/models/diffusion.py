@@ -41,7 +41,7 @@ def poisson_step(v: Tensor, f: Tensor, weight: Tensor, lam: Tensor) -> Tensor:
 def diffuse(f: Tensor, share: Tensor, weights: Weights, level: float | None, flux: Flux = flux) -> Tensor:
     """Denoise photons (batch, 1, Y, X) whose variance is `share` times their mean.
 
-    Sides are multiples of the coarsest scale's pixel. A constant `level` in place of the local mean gives the paper's model.
+    Sides are multiples of the coarsest scale's pixel. A constant `level` for the local mean gives the paper's model.
     """
     stages, scales, _, size, _ = weights.kernels.shape
     margin, inner = size - 1, slice(size // 2, -(size // 2))

@@ -52,7 +52,8 @@ class Trdpd(Network):
     def forward(self, frames: Tensor, rings: Rings | None = None) -> Estimate:
         height, width = frames.shape[2:]
         frames, share = self.pooling(frames, rings) if self.pooling and rings else (frames, torch.ones_like(frames))
-        photons = self._diffuse(*(grow_to_multiple(x, self.multiple) for x in (frames, share)), self.diffusion())
+        grown, grown_share = (grow_to_multiple(planes, self.multiple) for planes in (frames, share))
+        photons = self._diffuse(grown, grown_share, self.diffusion())
         return Estimate(photons[..., :height, :width], share)
 
     def _diffuse(self, frames: Tensor, share: Tensor, weights: Weights) -> Tensor:
@@ -83,7 +84,7 @@ class _CpuInference:
 
     def __init__(self, network: Trdpd) -> None:
         self.multiple, self.pooling = network.multiple, network.pooling and FusedPooling(network.pooling)
-        self.diffusion = diffusion_cpu.FusedDiffusion(*network.diffusion(), level=network.level)
+        self.diffusion = diffusion_cpu.FusedDiffusion(network.diffusion(), network.level)
 
     def __call__(self, frames: Tensor, rings: Rings | None = None) -> Estimate:
         out = np.ones((2, *frames.shape), "f4")

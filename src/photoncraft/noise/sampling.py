@@ -24,7 +24,7 @@ class Plane(NamedTuple):
     """One colour plane of a movie."""
 
     movie: Movie
-    index: int
+    colour: int
 
 
 class Site(NamedTuple):
@@ -89,7 +89,7 @@ class _Sampler:
         self._read = lru_cache(32)(self._read_uncached)
 
     def _read_uncached(self, plane: Plane, time: int, top: int, left: int) -> np.ndarray | None:
-        values = plane.movie.frame(time)[plane.index]
+        values = plane.movie.frame(time)[plane.colour]
         missing = missing_pixels(values)
         window = np.s_[top : top + self.shape[0], left : left + self.shape[1]]
         values = values[window].astype("f8")

@@ -74,12 +74,11 @@ def _read_run(
     source: Source, times: range, lags: np.ndarray, offsets: list[list[int]], channels: int, random: Generator,
     device: torch.device,
 ) -> Iterator[Burst | None]:  # fmt: skip
-    shape = np.minimum(source.movie.frame_shape, WIDEST)
-    origin = random.integers(source.movie.frame_shape - shape + 1)
-    part = (..., *(slice(start, start + side) for start, side in zip(origin, shape, strict=True)))
+    origin = np.array([random.integers(max(side - WIDEST, 0) + 1) for side in source.movie.frame_shape])
+    rows, columns = (slice(start, start + WIDEST) for start in origin)
 
     def read(time: int) -> Frame:
-        frame = source.units.prepare(source.movie.frame(time)[part])
+        frame = source.units.prepare(source.movie.frame(time)[:, rows, columns])
         return Frame(frame.counts, frame.is_blank)
 
     window = Window(read, len(source.movie), source.units, offsets, RUN, device, reach=int(lags.max()))

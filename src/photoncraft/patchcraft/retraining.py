@@ -74,7 +74,7 @@ class Retraining:
         self.curve = [(0, 0.0)]
 
     def run(self, budget: Budget, should_stop: Callable[[], bool] = lambda: False) -> Task[Model]:
-        """Stopping early keeps the best model so far. Progress carries a `Status` after each trial on held-out crops."""
+        """Stopping early keeps the best model so far. Progress carries a `Status` after each held-out trial."""
         device, noise = self.pairs.crops[0].targets.device, self.pairs.noise
         is_paper = self.pairs.settings["recipe"] == "paper"
         network = self.start.network.copy().to(device)

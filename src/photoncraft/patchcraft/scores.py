@@ -23,7 +23,7 @@ def histogram_peak(scores: np.ndarray) -> float:
     grid = np.unique(np.quantile(ranked, np.linspace(0, 1, 400)))
     density = np.array([np.exp(-0.5 * ((ranked - at) / width) ** 2).sum() for at in grid])
     modes = signal.find_peaks(np.r_[0, density, 0], prominence=0.3 * density.max())[0] - 1
-    return float(min(grid[modes], key=lambda mode: abs(mode - INDEPENDENT)))
+    return float(grid[modes][abs(grid[modes] - INDEPENDENT).argmin()])
 
 
 def automatic_cut(scores: np.ndarray, peak: float) -> float:
@@ -34,7 +34,7 @@ def automatic_cut(scores: np.ndarray, peak: float) -> float:
 
 
 def plot_range(scores: np.ndarray, peak: float) -> tuple[float, float]:
-    """The part of the axis that shows the peak and the start of the tail. Histograms pile the rest into their end bins."""
+    """The part of the axis that shows the peak and the start of the tail. The rest piles up in the end bins."""
     right = scores[scores >= peak]
     width = max(float(np.quantile(right, 0.68) - peak) if len(right) else 0, 1e-3)
     return float(np.clip(np.quantile(scores, 0.03), peak - 25 * width, peak - 5 * width)), peak + 4 * width

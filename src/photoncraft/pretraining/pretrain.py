@@ -45,7 +45,11 @@ def pretraining(
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         network = plan.network()
-    settings = {"recipe": recipe, "data": [folder.resolve().name for folder in folders], "steps": budget.steps}
+    settings: dict[str, Any] = {
+        "recipe": recipe,
+        "data": [folder.resolve().name for folder in folders],
+        "steps": budget.steps,
+    }
     settings |= {"rate": rate, "seed": seed, "start": origin.name if origin else None}
     if origin:
         _start_from(network, origin)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from photoncraft.models.diffusion import Weights
 from photoncraft.models.kernels import flux_cpu, simd
 from photoncraft.models.kernels import pyramid_cpu as pyramid
 from photoncraft.models.kernels.flux_cpu import GROUP, SEGMENTS, SLACK, Bank
@@ -110,7 +111,8 @@ def _stage_backward(
 class FusedDiffusion:
     """Packed weights, run on one plane at a time. Its sides are multiples of the coarsest scale's pixel."""
 
-    def __init__(self, kernels: Tensor, tables: Tensor, lam: Tensor, floor: Tensor, level: float | None) -> None:
+    def __init__(self, weights: Weights, level: float | None) -> None:
+        kernels, tables, lam, floor = weights
         self.shape, self.level = tuple(kernels.shape), float(level or 0)
         self.banks = flux_cpu.pack(kernels.numpy(force=True), tables.numpy(force=True))
         self.lam, self.floors = lam.numpy(force=True), floor.numpy(force=True)
@@ -177,5 +179,5 @@ class _Differentiable(torch.autograd.Function):
         return None, *map(torch.from_numpy, (d_f[:, None], d_share[:, None], *(d.sum(0) for d in d_weights)))
 
 
-def diffuse(f: Tensor, share: Tensor, weights: tuple[Tensor, Tensor, Tensor, Tensor], level: float | None) -> Tensor:
-    return _Differentiable.apply(FusedDiffusion(*weights, level), f, share, *weights)
+def diffuse(f: Tensor, share: Tensor, weights: Weights, level: float | None) -> Tensor:
+    return _Differentiable.apply(FusedDiffusion(weights, level), f, share, *weights)

@@ -28,9 +28,18 @@ def _windows(
 
 @triton.jit
 def _respond(
-    padded: tl.tensor, s: tl.tensor, kernels: tl.tensor, tables: tl.tensor, height: tl.tensor, width: tl.tensor, COUNT: tl.constexpr, SIZE: tl.constexpr,
-    FILTERS: tl.constexpr, TAPS: tl.constexpr, PIXELS: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
+    padded: tl.tensor,
+    s: tl.tensor,
+    kernels: tl.tensor,
+    tables: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    COUNT: tl.constexpr,
+    SIZE: tl.constexpr,
+    FILTERS: tl.constexpr,
+    TAPS: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> tl.tensor:
     """What both passes need. `height` and `width` are those of `s`."""
     image, pixels = tl.program_id(1).to(tl.int64), tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)
     filters, taps, inside = tl.arange(0, FILTERS)[:, None], tl.arange(0, TAPS)[None, :], pixels < height * width
@@ -83,9 +92,19 @@ def _store_taps(
 
 @triton.jit
 def forward_kernel(
-    padded: tl.tensor, s: tl.tensor, kernels: tl.tensor, tables: tl.tensor, out: tl.tensor, height: tl.tensor, width: tl.tensor, COUNT: tl.constexpr,
-    SIZE: tl.constexpr, FILTERS: tl.constexpr, TAPS: tl.constexpr, PIXELS: tl.constexpr,
-) -> None:  # fmt: skip
+    padded: tl.tensor,
+    s: tl.tensor,
+    kernels: tl.tensor,
+    tables: tl.tensor,
+    out: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    COUNT: tl.constexpr,
+    SIZE: tl.constexpr,
+    FILTERS: tl.constexpr,
+    TAPS: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
     image, pixels, _, _, _, bank, spread, _, _, fraction, low, rise = _respond(
         padded, s, kernels, tables, height, width, COUNT, SIZE, FILTERS, TAPS, PIXELS
     )
@@ -94,11 +113,24 @@ def forward_kernel(
 
 @triton.jit
 def backward_kernel(
-    padded: tl.tensor, s: tl.tensor, kernels: tl.tensor, tables: tl.tensor, d_out: tl.tensor, d_taps: tl.tensor, d_s: tl.tensor, d_kernels: tl.tensor, d_tables: tl.tensor,
-    height: tl.tensor, width: tl.tensor, COUNT: tl.constexpr, SIZE: tl.constexpr, FILTERS: tl.constexpr, TAPS: tl.constexpr,
+    padded: tl.tensor,
+    s: tl.tensor,
+    kernels: tl.tensor,
+    tables: tl.tensor,
+    d_out: tl.tensor,
+    d_taps: tl.tensor,
+    d_s: tl.tensor,
+    d_kernels: tl.tensor,
+    d_tables: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    COUNT: tl.constexpr,
+    SIZE: tl.constexpr,
+    FILTERS: tl.constexpr,
+    TAPS: tl.constexpr,
     PIXELS: tl.constexpr,
-) -> None:  # fmt: skip
-    """`d_out` is laid out as `padded`. Each program has its own copy of the weights' gradients, for the caller to sum."""
+) -> None:
+    """`d_out` is laid out as `padded`. Each program has its own weight gradients, for the caller to sum."""
     image, pixels, inside, places, windows, bank, spread, squashed, knots, fraction, low, rise = _respond(
         padded, s, kernels, tables, height, width, COUNT, SIZE, FILTERS, TAPS, PIXELS
     )

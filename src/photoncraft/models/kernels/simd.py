@@ -145,7 +145,7 @@ def store_whole_part(_: Any, indices: Any, at: Any, value: Any) -> Any:
 
 @intrinsic
 def look_up_pairs(_: Any, table: Any, start: Any, indices: Any, at: Any) -> Any:
-    """The pairs table[start + 2 * i], table[start + 2 * i + 1] for a vector of indices. Gather instructions are slower."""
+    """The pairs table[start + 2 * i], table[start + 2 * i + 1] for a vector of indices. Gathers are slower."""
 
     def emit(e: _Emitter, table: Any, start: Any, indices: Any, at: Any) -> Any:
         pairs, wide = e.address(table, start, ir.DoubleType()), ir.VectorType(ir.DoubleType(), LANES // 2)
