@@ -65,7 +65,8 @@ def transients(rise: float) -> Experiment:
     shapes = (time >= onsets[:, None]) * np.exp(-(time - onsets[:, None]).clip(0) / 6)
 
     def measure(movie: np.ndarray) -> Figures:
-        change = traces(movie, discs(4)) / (2 * BACKGROUND) - 1
+        brightness = traces(movie, discs(4))
+        change = brightness / brightness[:, :15].mean() - 1
         peak, jump = change[np.arange(len(PLACES)), onsets] / rise, np.diff(change).argmax(1) + 1
         error = np.sqrt(np.mean((change - rise * shapes) ** 2)) / rise
         return {
@@ -74,14 +75,15 @@ def transients(rise: float) -> Experiment:
             "trace error, of the height": error,
         }
 
-    return f"Calcium transients, dF/F {rise:g}", BACKGROUND * (1 + np.tensordot(1 + rise * shapes.T, masks, 1)), measure
+    return f"Calcium transients, dF/F {rise:g}", BACKGROUND * (1 + np.tensordot(1 + 2 * rise * shapes.T, masks, 1)), measure
 
 
 def step(rise: float) -> Experiment:
     masks = discs(8)
 
     def measure(movie: np.ndarray) -> Figures:
-        change = (traces(movie, discs(6)).mean(0) / (2 * BACKGROUND) - 1) / rise
+        trace = traces(movie, discs(6)).mean(0)
+        change = (trace / trace[:20].mean() - 1) / rise
         return {
             "shown in the 3 frames before, true 0": change[37:40].mean(),
             "in the 3 after, true 1": change[40:43].mean(),
@@ -136,8 +138,8 @@ def experiments() -> Iterator[Experiment]:
         spots(3, 0.3),
         spots(3, 3),
         spots(10, 3),
-        transients(1),
-        transients(0.25),
+        transients(0.5),
+        transients(0.15),
         step(0.1),
         step(0.5),
         bleach(),

@@ -113,6 +113,8 @@ class Engine:
 
     def _launch(self, times: range, region: Region, with_pooled: bool) -> Callable[[], list[Denoised]]:
         """Start the work, in smaller pieces if memory runs out. The result waits for the device."""
+        if self.window.device != self.runner.device.torch:  # another movie's failure has moved the work
+            self.window = self._new_window()
         pieces: list[tuple[list[Frame], Tensor]] = []
         while rest := times[sum(len(frames) for frames, _ in pieces) :][: self.runner.batch(self.pixels)]:
             self._attempt(lambda: pieces.append(self._compute(rest, region, with_pooled)))

@@ -58,6 +58,8 @@ def retraining(
     **options: Any,
 ) -> Task[Model]:  # fmt: skip
     start, budget = load_model(model), Budget(steps, seconds)
+    if isinstance(array, Pairs) and (unused := options.keys() - {"axes", "device"}):
+        raise ValueError(f"These pairs are already made, so {', '.join(unused)} can have no effect.")
     pairs = array if isinstance(array, Pairs) else (yield from crafting(array, model=start, seed=seed, **options))
     return (yield from Retraining(pairs, start, s_min, seed).run(budget))
 

@@ -30,7 +30,7 @@ def automatic_cut(scores: np.ndarray, peak: float) -> float:
     """The lowest s_min at which the mean of what is kept reaches the peak."""
     best_first = np.sort(scores)[::-1]
     means = np.cumsum(best_first, dtype="f8") / np.arange(1, len(scores) + 1)
-    return float(best_first[max(1, np.count_nonzero(means >= peak)) - 1])
+    return float(best_first[max(1, int((means >= peak).sum())) - 1])
 
 
 def plot_range(scores: np.ndarray, peak: float) -> tuple[float, float]:

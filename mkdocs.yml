@@ -1,0 +1,19 @@
+site_name: Photoncraft
+theme: readthedocs
+exclude_docs: screenshots.py
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Tutorial: index.md
+  - Installing: install.md
+  - Denoising: denoising.md
+  - Retraining: retraining.md
+  - Checking and measuring: measuring.md
+  - Files: files.md
+  - Batches and clusters: batch.md
+  - Reference: reference.md
+  - Models: models.md
+  - Methods: methods.md
+  - Benchmarks: benchmarks.md
+  - Architecture: architecture.md
