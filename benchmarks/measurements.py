@@ -75,7 +75,11 @@ def transients(rise: float) -> Experiment:
             "trace error, of the height": error,
         }
 
-    return f"Calcium transients, dF/F {rise:g}", BACKGROUND * (1 + np.tensordot(1 + 2 * rise * shapes.T, masks, 1)), measure
+    return (
+        f"Calcium transients, dF/F {rise:g}",
+        BACKGROUND * (1 + np.tensordot(1 + 2 * rise * shapes.T, masks, 1)),
+        measure,
+    )
 
 
 def step(rise: float) -> Experiment:

@@ -6,26 +6,28 @@ import time
 
 import numpy as np
 from careamics import CAREamist
-from careamics.config import create_n2v_configuration
+from careamics.config import create_n2v_config
+
+BATCH, PATCH = 8, 64
 
 if __name__ == "__main__":
     case, steps = np.load(sys.argv[1]), int(sys.argv[3])
     noisy, started = case["noisy"].astype("f4"), time.perf_counter()
-    repeats = -(-8 * steps // (len(noisy) * np.prod(np.array(noisy.shape[1:]) // 64)))
-    configuration = create_n2v_configuration(
-        "case",
-        "array",
-        "SYX",
-        [64, 64],
-        batch_size=8,
+    _, height, width = noisy.shape
+    repeats = -(-BATCH * steps // (len(noisy) * (height // PATCH) * (width // PATCH)))  # so that one epoch is enough
+    config = create_n2v_config(
+        experiment_name="case",
+        data_type="array",
+        axes="SYX",
+        patch_size=[PATCH, PATCH],
+        batch_size=BATCH,
         num_epochs=1,
         num_steps=steps,
-        train_dataloader_params={"shuffle": True},
     )
     with tempfile.TemporaryDirectory() as folder:
-        careamist = CAREamist(configuration, work_dir=folder, enable_progress_bar=False)
-        careamist.train(train_source=np.tile(noisy, (repeats, 1, 1)), val_source=noisy[:1, :64, :64])
-        height, width = noisy.shape[1:]
+        careamist = CAREamist(config, work_dir=folder, enable_progress_bar=False)
+        careamist.train(train_data=np.tile(noisy, (repeats, 1, 1)), val_data=noisy[:1, :PATCH, :PATCH])
+        assert careamist.trainer.global_step == steps
         padded = np.pad(noisy[case["scored"]], ((0, 0), (0, -height % 8), (0, -width % 8)), "reflect")
-        frames = np.concatenate(careamist.predict(padded))[:, 0, :height, :width]
+        frames = np.concatenate(careamist.predict(padded)[0]).reshape(padded.shape)[:, :height, :width]
     np.savez(sys.argv[2], frames=frames, seconds=time.perf_counter() - started)

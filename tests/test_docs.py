@@ -12,7 +12,9 @@ from photoncraft.cli import app, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
-EXAMPLES = {name: found for name, text in PAGES.items() if (found := re.findall(r"```(python|sh)\n(.*?)```", text, re.S))}
+EXAMPLES = {
+    name: found for name, text in PAGES.items() if (found := re.findall(r"```(python|sh)\n(.*?)```", text, re.S))
+}
 
 
 @pytest.mark.parametrize("page", EXAMPLES)

@@ -13,8 +13,8 @@ PLUGIN = "napari-photoncraft"
 def test_calibration_survives_file_layer_result_file(reader, viewer, open_dock, until, tmp_path):
     noisy = np.stack([counted(still_movie(6), seed) for seed in (0, 1)], 1)
     stack = pc.Stack(noisy, "TCYX", {"T": 50, "Y": 0.11, "X": 0.11}, {"T": "ms", "Y": "µm", "X": "µm"}, ("GFP", "RFP"))
-    pc.write(tmp_path / "raw.tif", stack)
-    viewer.open(tmp_path / "raw.tif", plugin=reader)
+    pc.write(path := tmp_path / ("raw.TIF" if reader == PLUGIN else "raw.tif"), stack)
+    viewer.open(path, plugin=reader)
     dock = open_dock("Denoise")
     until(lambda: dock.run.enabled)
     assert dock.noise.line.text().startswith("GFP: about")
@@ -35,7 +35,7 @@ def test_calibration_survives_file_layer_result_file(reader, viewer, open_dock, 
     )
     assert saved.record["model"]["name"] == "trdpd"
     with pytest.raises(ValueError, match="never overwritten"):
-        write_image(str(tmp_path / "raw.tif"), *viewer.layers["raw denoised"].as_layer_data_tuple()[:2])
+        write_image(str(path), *viewer.layers["raw denoised"].as_layer_data_tuple()[:2])
 
 
 def test_files_that_other_readers_show_better_are_left_to_them(tmp_path):

@@ -24,6 +24,8 @@ from photoncraft.noise.model import NoiseModel
 from photoncraft.progress import Progress, Task, as_part, plain_words
 from photoncraft.stack import Stack
 
+MOST_SAMPLED = 64  # files for a shared noise model, which are all open at once
+
 
 @dataclass
 class Batch:
@@ -71,9 +73,11 @@ class Batch:
         self.data_sets: dict[frozenset[Path], Path] = {}
 
     def _readable(self, paths: list[Path]) -> Iterator[Stack]:
-        for path in paths:
+        for path in paths[:: -(-len(paths) // MOST_SAMPLED)]:
             with suppress(ValueError):  # it is named when its turn comes
-                yield from read_all(path)
+                yield from [
+                    stack for stack in read_all(path) if stack.layout(self.options.get("axes")) and fingerprint(stack)
+                ]
 
     def _file(self, path: Path) -> Task[list[Outcome]]:
         yield Progress("", 0, 1)

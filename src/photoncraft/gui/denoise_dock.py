@@ -145,8 +145,12 @@ class DenoiseDock(Dock):
         self.measured = measured
         if measured.layout.axes != self.axes.letters:
             self.axes.show_layout(measured.layout)
-        self.guess.setText(measured.layout.guess.capitalize().replace("rgb", "RGB") + ".")
-        self.guess.setVisible(bool(measured.layout.guess))
+        guess, time = measured.layout.guess, measured.layout.time
+        notes = [guess and f"{guess[0].upper()}{guess[1:]}."]
+        if time is not None and measured.layout.axes[time] == "Z":
+            notes.append("With no time axis, depth is pooled in its place.")
+        self.guess.setText(" ".join(filter(None, notes)))
+        self.guess.setVisible(any(notes))
         self._settle()
 
     def _adopt(self, model: Any) -> None:

@@ -147,6 +147,7 @@ class RetrainDock(Dock):
     def _find(self) -> None:
         self.matched = list(self.layers.value)
         self.cut.show_pairs(None)
+        self.overlay.value = True
         self._update_overlays()
         snapshots = [Snapshot(layer, self.session) for layer in self.matched]
         self.matching.start(_crafting(snapshots, model=self.model.value, **self._matching_options()), self.show_pairs)

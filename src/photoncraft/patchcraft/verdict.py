@@ -87,16 +87,10 @@ class Judge:
         errors = self._means((estimate - self.targets).square())[self.kept], self._means(stein)
         leak = float((((nudged - estimate) / NUDGE).square() / share).mean())  # pooled frames pass as much as this one
         light = self.flashed.targets - self.batches[0].targets
-        flash = (
-            (run(self.flashed.inputs, self.flashed.rings).photons - estimate[:AT_ONCE]) * light
-        ).sum() / light.square().sum()
-        return Trial(
-            *errors,
-            float(estimate.sum() / self.inputs.sum()),
-            leak,
-            float(flash),
-            estimate[self.shown].numpy(force=True),
-        )
+        shown_light = run(self.flashed.inputs, self.flashed.rings).photons - estimate[:AT_ONCE]
+        flash = float((shown_light * light).sum() / light.square().sum())
+        brightness = float(estimate.sum() / self.inputs.sum())
+        return Trial(*errors, brightness, leak, flash, estimate[self.shown].numpy(force=True))
 
     def judge(self, trial: Trial) -> Judgement:
         gains = [self.start.against_targets - trial.against_targets, self.start.by_stein - trial.by_stein]
