@@ -38,7 +38,8 @@ class Runner:
         self.move_to(device)
 
     def move_to(self, device: Device) -> None:
-        self.device, self.estimate = device, self.network.copy().to(device.torch).for_inference()
+        network = self.network if device.torch.type == "cpu" else self.network.copy().to(device.torch)
+        self.device, self.estimate = device, network.for_inference()
         self.batch_pixels = torch.get_num_threads() * 2**18 if device.torch.type == "cpu" else 2**22
 
     def batch(self, pixels: int) -> int:

@@ -32,9 +32,14 @@ class Units:
     noise: list[NoiseModel]
     strength: float = 1.0
 
-    def _line(self, like: Tensor) -> Tensor:
+    @property
+    def line(self) -> np.ndarray:
+        """The zero level and the counts in a photon, each as (colours, 1, 1)."""
         values = [[noise.zero for noise in self.noise], [noise.photon * self.strength for noise in self.noise]]
-        return torch.tensor(values, dtype=torch.float32).to(like.device, non_blocking=True)[..., None, None]
+        return np.array(values, "f4")[..., None, None]
+
+    def _line(self, like: Tensor) -> Tensor:
+        return torch.from_numpy(self.line).to(like.device, non_blocking=True)
 
     def photons(self, counts: Tensor) -> Tensor:
         zero, photon = self._line(counts)

@@ -47,12 +47,17 @@ class Window:
         return held is not None and held[0] == time
 
     def load(self, time: int, frame: Frame) -> None:
-        counts = torch.from_numpy(frame.counts)
         if not len(self.photons):
-            self.photons = torch.zeros(self.slots, *counts.shape, device=self.device)
-        if self.device.type == "cuda":
-            counts = counts.pin_memory()
-        self.photons[time % self.slots] = self.units.photons(counts.to(self.device, non_blocking=True))
+            self.photons = torch.from_numpy(np.zeros((self.slots, *frame.counts.shape), "f4")).to(self.device)
+        slot = self.photons[time % self.slots]
+        if slot.is_cpu:  # in NumPy: after an operation torch's threads spin, and would take a core from the kernels
+            zero, photon = self.units.line
+            np.divide(frame.counts - zero, photon, out=slot.numpy())
+        else:
+            counts = torch.from_numpy(frame.counts)
+            slot[:] = self.units.photons(
+                (counts.pin_memory() if slot.is_cuda else counts).to(self.device, non_blocking=True)
+            )
         self.held[time % self.slots] = time, frame._replace(counts=frame.counts[:0].copy())
 
     def cover(self, centres: Sequence[int]) -> None:
@@ -66,7 +71,9 @@ class Window:
         return held[1]
 
     def centres(self, times: Sequence[int]) -> Tensor:
-        return torch.stack([self.photons[time % self.slots] for time in times])
+        """It may be a view, which lasts until the window moves on."""
+        planes = [self.photons[time % self.slots] for time in times]
+        return torch.stack(planes) if len(planes) > 1 else planes[0][None]
 
     def rings(self, times: Sequence[int], rows: slice, columns: slice) -> Rings | None:
         """The ring means of each frame and colour plane, by one matrix product that reads each neighbour once."""

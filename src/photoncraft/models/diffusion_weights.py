@@ -1,6 +1,7 @@
 """TRDPD's weights, in a form that trains well."""
 
 import itertools
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -45,6 +46,7 @@ class DiffusionWeights(nn.Module):
         return Weights(kernels.view(self.kernels.shape), tables.view(self.tables.shape), lam, floor)
 
 
+@cache
 def untrained(size: int, filters: int, stages: int, scales: int) -> Weights:
     """DCT filters and a robust penalty's derivative, as in the paper."""
     cosines = torch.cos(torch.pi * torch.outer(torch.arange(size), torch.arange(size) + 0.5) / size)

@@ -87,7 +87,9 @@ def _read_run(
         yield None
     usable = [time for time in window.times_for(times) if not window.frame(time).is_blank]
     frames = {
-        time: window.centres([time])[0] for time in usable if times[0] + lags.min() <= time <= times[-1] + lags.max()
+        time: window.centres([time])[0].clone()
+        for time in usable
+        if times[0] + lags.min() <= time <= times[-1] + lags.max()
     }
     for time in times:
         members = [at for at in time + np.r_[0, lags] if at in frames]

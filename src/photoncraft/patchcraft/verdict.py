@@ -20,7 +20,7 @@ from photoncraft.patchcraft.supply import Supply
 
 MOST_CROPS, AT_ONCE = 256, 16
 NUDGE = 0.3  # of the noise, to measure how closely a network follows its input
-LEAST_GAIN, LEAST_GAIN_IF_WHITE = 0.2, 0.4  # dB. Under white noise a small gain is most often the targets' fault
+LEAST_GAIN, LEAST_GAIN_IF_WHITE = 0.15, 0.4  # dB. Under white noise a small gain is most often the targets' fault
 LEAST_FLASH = 0.85  # of what the starting network keeps of a one-frame spot
 MOST_DRIFT = 0.02  # in brightness
 
