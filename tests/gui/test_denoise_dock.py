@@ -163,6 +163,15 @@ def test_after_an_error_the_controls_work_again(viewer, gated, open_dock, until,
     until(lambda: "denoised" in viewer.layers[-1].name)
 
 
+def test_a_reopened_dock_leaves_one_preview(viewer, raw, open_dock, until):
+    for _ in range(2):
+        dock = open_dock("Denoise")
+        until(lambda dock=dock: dock.preview.is_current)
+        assert len(viewer.layers) == 2
+        viewer.window.remove_dock_widget(dock)
+    assert list(viewer.layers) == [raw]
+
+
 def test_a_stale_result_never_arrives(viewer, until):
     lane, release, results = Lane(viewer.window._qt_window), threading.Event(), []
     lane.start(once(lambda: release.wait() and "old"), results.append)

@@ -76,6 +76,11 @@ class CheckDock(Dock):
         self.viewer.bind_key(FLIP_KEY, self.comparison.flip, overwrite=True)
         self._refresh()
 
+    def remove_aids(self) -> None:
+        self.comparison.compare()
+        for display in self.maps.values():
+            display.remove()
+
     def _results(self, _: object = None) -> list[tuple[str, Image]]:
         origins, layers = self.session.origins, self.viewer.layers
         return [(layer.name, layer) for layer in reversed(layers) if layer in origins and origins[layer].raw in layers]

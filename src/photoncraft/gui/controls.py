@@ -191,6 +191,10 @@ class Dock(QScrollArea):
         self._due.clear()
         for lane in self.findChildren(Lane):
             lane.cancel()
+        self.remove_aids()
+
+    def remove_aids(self) -> None:
+        """Take away the previews and overlays that only this dock keeps up to date."""
 
     def event(self, event: Any) -> bool:
         if event.type() == event.Type.Close or (event.type() == event.Type.ParentChange and self.parent() is None):

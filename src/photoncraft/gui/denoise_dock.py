@@ -96,6 +96,9 @@ class DenoiseDock(Dock):
         self.listen(self.session.model_added, self._adopt)
         self.follow_theme(self.noise.plot)
 
+    def remove_aids(self) -> None:
+        self.preview.stop()
+
     def _layer_choices(self) -> list[tuple[str, Image]]:
         return [(layer.name, layer) for layer in self.session.inputs(self.viewer)]
 

@@ -11,6 +11,7 @@ from magicgui import widgets
 from napari.layers import Image
 from napari.utils.notifications import show_error, show_info
 from qtpy.QtWidgets import QSpinBox
+from superqt.utils import QSignalThrottler
 
 from photoncraft.gui import commands
 from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, copy_text, folded, form, row, text
@@ -52,7 +53,11 @@ class RetrainDock(Dock):
             lane.busy_changed.connect(self._update_buttons)
         self.matching.progressed.connect(self._show_matching)
         self.training.progressed.connect(self._show_training)
-        self.cut.changed.connect(lambda: self.soon(self._update_overlays))
+        # Redrawing the canvas costs more than all the rest of a drag, so the overlay follows at its own pace.
+        pace = QSignalThrottler(QSignalThrottler.EmissionPolicy.Trailing, self)
+        pace.setTimeout(150)
+        pace.triggered.connect(self._update_overlays)
+        self.cut.changed.connect(pace.throttle)
         self.overlay.changed.connect(self._update_overlays)
         self.layers.changed.connect(self._update_buttons)
         for event in ("inserted", "removed", "renamed"):
@@ -120,6 +125,10 @@ class RetrainDock(Dock):
             self.ending,
         ]
 
+    def remove_aids(self) -> None:
+        for overlay in self.overlays:
+            overlay.remove()
+
     def _layer_choices(self) -> list[tuple[str, Image]]:
         return [(layer.name, layer) for layer in self.session.inputs(self.viewer) if layer not in self.session.origins]
 
@@ -171,8 +180,7 @@ class RetrainDock(Dock):
             if pairs and raw in self.viewer.layers and len(pairs.corners_in(n)[0])
         }
         if list(layers.values()) != [overlay.raw for overlay in self.overlays]:
-            for overlay in self.overlays:
-                overlay.remove()
+            self.remove_aids()
             self.overlays = [DroppedOverlay(self.viewer, raw, pairs, number) for number, raw in layers.items() if pairs]
         for overlay in self.overlays:
             overlay.show_cut(self.cut.s_min)
