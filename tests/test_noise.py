@@ -4,6 +4,7 @@ from scipy import ndimage, signal
 from simulation import blobs, boxed, counted, filmed, rng, still_movie
 
 import photoncraft as pc
+from photoncraft import samples
 from photoncraft.noise.missing import missing_pixels
 from photoncraft.noise.model import load_noise
 
@@ -59,7 +60,7 @@ def test_one_pixels_variance_under_correlation(kind, frames, tolerance):
     noisy, mean, variance = detect(kind, still_movie(frames, 30, (256, 256)))
     noise = pc.calibrate(noisy, axes="TYX")
     assert worst_error(noise, mean, variance) < tolerance
-    assert noise.correlation[0][1] == pytest.approx(0.6, abs=0.1)
+    assert noise.correlation[0][1] == pytest.approx(0.6 if kind == "smeared" else 0.5, abs=0.1)
     assert noise.spread > 1.5
 
 
@@ -70,6 +71,11 @@ def test_bright_fast_texture_does_not_pass_for_noise(kind):
     noise = pc.calibrate(noisy)
     assert worst_error(noise, mean, variance) < 0.12
     assert (noise.is_correlated, noise.lag) == (kind == "smeared", 1)
+
+
+def test_the_smeared_samples_noise():
+    noisy, truth = samples.smeared_scan().data, samples.GAIN * samples.smeared_scan_light() + samples.OFFSET
+    assert worst_error(pc.calibrate(noisy), truth, (noisy - truth) ** 2) < 0.15
 
 
 def test_stripes_are_correlation_that_does_not_fade():

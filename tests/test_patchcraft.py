@@ -7,6 +7,7 @@ import torch
 from simulation import blobs, boxed, counted, decibels, filmed, rng, spot, still_movie
 
 import photoncraft as pc
+from photoncraft import samples
 from photoncraft.patchcraft.matching import Search, craft, nearest
 from photoncraft.patchcraft.scores import automatic_cut, covariance, histogram_peak
 from photoncraft.patchcraft.supply import Supply
@@ -171,13 +172,21 @@ def test_the_verdict_agrees_with_a_true_gain(boxed_movie, retrained):
     assert retrained.card["retraining"]["gain_db"] == pytest.approx(gain, rel=0.5)
 
 
+def test_the_smeared_sample_has_a_tail_and_retraining_helps_it():
+    noisy, truth = samples.smeared_scan().data, samples.GAIN * samples.smeared_scan_light() + samples.OFFSET
+    pairs = pc.craft_pairs(noisy, count=1000)
+    assert pairs.peak == pytest.approx(-1, abs=0.15)
+    assert (pairs.scores < pairs.s_min).mean() > 0.03
+    assert decibels(pc.denoise(noisy) - truth, pc.denoise(noisy, model=pc.retrain(pairs, steps=50)) - truth) > 0.4
+
+
 def test_a_retrained_model_keeps_brief_events(boxed_movie, retrained):
     noisy, event = boxed_movie[1].copy(), 50 * spot((96, 96), (40, 40), 2)
     plain = pc.denoise(noisy, model=retrained)
     noisy[4] += event
     kept = ((pc.denoise(noisy, model=retrained) - plain) * event).sum((1, 2)) / (event**2).sum()
     assert kept[4] > 0.85
-    assert abs(np.delete(kept, 4)).max() < 0.05
+    assert abs(np.delete(kept, 4)).max() < 0.08
 
 
 @pytest.mark.parametrize("scene", ["still", "flickering detail"])

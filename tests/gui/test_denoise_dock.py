@@ -43,6 +43,8 @@ def test_the_preview_follows_the_slider_and_every_setting(viewer, raw, open_dock
     assert len(viewer.layers) == 2
     viewer.layers.remove("Preview")
     assert not dock.live.value
+    viewer.add_image(raw.data[0])
+    until(lambda: shows(viewer, pc.denoise(raw.data[0], strength=2, noise=pc.NoiseModel(2, 99))))
 
 
 def test_one_click_gives_the_whole_stack_looking_like_the_raw_one(viewer, raw, open_dock, until):

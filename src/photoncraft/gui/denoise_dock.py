@@ -51,6 +51,7 @@ class DenoiseDock(Dock):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
         self.raw: Image | None = None
+        self.is_preview_paused = False
         self.measured: Measured | None = None
         self.denoiser: Denoiser | None = None
         self.measuring, self.settling, self.running = Lane(self), Lane(self), Lane(self)
@@ -69,7 +70,7 @@ class DenoiseDock(Dock):
         self.live = widgets.CheckBox(
             value=True, text="Live preview", tooltip="Shows what the full run will give for this frame."
         )
-        self.preview = Preview(self, on_removed=lambda: setattr(self.live, "value", False))
+        self.preview = Preview(self, on_removed=self._pause_preview)
         self.run = button("Denoise stack", "Denoise every frame into a new layer.", self._run)
         self.progress, self.batch = ProgressRow(self.running), BatchDialog(self, self._options)
         self.folder = button("Apply to a folder…", "Denoise many files with these settings.", self.batch.show)
@@ -126,6 +127,7 @@ class DenoiseDock(Dock):
             self.listen(self.raw.events.data, self._measure)
         self.axes.show_layout(None)
         self._measure()
+        self.live.value |= self.is_preview_paused
 
     def _choose_axes(self, letters: str) -> None:
         if self.raw is not None:
@@ -200,7 +202,13 @@ class DenoiseDock(Dock):
                 self.measured.noise[channel * layout.colours], name * (layout.length(axis) > 1), can_retrain
             )
 
+    def _pause_preview(self) -> None:
+        """Until the next layer is chosen, unlike a preview that the user turned off."""
+        if self.live.value:
+            self.live.value, self.is_preview_paused = False, True
+
     def _update_preview(self) -> None:
+        self.is_preview_paused &= not self.live.value
         if not self.live.value:
             self.preview.stop()
         elif self.denoiser:
@@ -224,7 +232,7 @@ class DenoiseDock(Dock):
         self.running.start(_denoising(denoiser, path), lambda result: self.add_result(raw, denoiser, result))
 
     def add_result(self, raw: Image, denoiser: Denoiser, result: Stack) -> None:
-        self.live.value = False
+        self._pause_preview()
         placement = attributes(raw, PLACEMENT)
         if all(str(unit) == "pixel" for unit in raw.units) and (raw.scale == 1).all() and result.scale:
             # napari's own reader dropped the calibration. The raw layer gets it back, so that the two stay aligned.

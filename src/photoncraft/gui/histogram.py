@@ -46,7 +46,7 @@ class Histogram(Plot):
         self.bars.setOpts(x0=self.edges[:-1], x1=self.edges[1:], height=self.counts, brushes=[self._brushes[1]] * BINS)
         margin = 0.04 * (span[1] - span[0])
         self.setRange(
-            xRange=(span[0] - margin, span[1] + 3 * margin), yRange=(0, 1.3 * max(self.counts.max(), 1)), padding=0
+            xRange=(span[0] - margin, span[1] + 3 * margin), yRange=(0, 1.55 * max(self.counts.max(), 1)), padding=0
         )
         self.line.setBounds(span)
         for line in (self.peak, self.mean, self.kept_mean, self.line):

@@ -31,8 +31,7 @@ class Plot(pg.PlotWidget):
             axis = self.getAxis(side)
             axis.setPen(ink)
             axis.setTextPen(ink)
-            axis.enableAutoSIPrefix(False)
-            axis.setLabel(title, color=ink)
+            axis.setLabel(title, color=ink, siPrefixEnableRanges=())
 
     def wheelEvent(self, event: Any) -> None:
         event.ignore()  # so that the dock scrolls

@@ -27,7 +27,9 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
     whole = np.isfinite(level)
     usable = whole & (at_top <= max(MOST_CLIPPED, np.sort(at_top[whole])[FEWEST_BLOCKS - 1]))
     is_sparse = usable & (around(at_floor) > 0.2) & (at_floor > 0.05)
-    uncertainty = np.where(is_sparse, np.inf, np.sqrt(around(power[..., FINEST].mean(-1))) / BLOCK)
+    # Correlated noise shakes a block's mean far more than its finest detail shows.
+    shake = np.maximum(around(power[..., FINEST].mean(-1)), np.nanmedian(power[..., RADIUS == 1].mean(-1)))
+    uncertainty = np.where(is_sparse, np.inf, np.sqrt(shake) / BLOCK)
     brightness, unrest = _brightness(level, uncertainty), power[..., COARSE].mean(-1)
     unclipped = usable & (brightness > _last_clipped(brightness[usable], at_floor[usable]))
     # The finest detail holds least of the scene. Enlarging leaves too little noise there, and then the middle serves.
@@ -48,8 +50,8 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
     pixel_line = Line(line.gain * spectrum.mean(), line.zero)
     if spectrum.mean() > 1.1 and not is_scattered and chosen.sum() > 20 * FEWEST_BLOCKS:
         # Correlated noise from the electronics does not grow with the light as the finest detail does.
-        most, least = np.maximum(brightness, level), np.minimum(brightness, level)
-        ends = chosen & (most <= np.quantile(most[chosen], 0.3)), chosen & (least >= np.quantile(least[chosen], 0.85))
+        dark, bright = np.quantile(brightness[chosen], [0.3, 0.85])
+        ends = chosen & (brightness <= dark) & (level <= dark + 4 * uncertainty), chosen & (brightness >= bright)
         levels, spectra = np.array([level[end].mean() for end in ends]), np.array([spectrum_in(end) for end in ends])
         low, high = line(levels) * spectra.mean((1, 2))
         if (spectra[0] == 1).all():  # the darkest parts show least of the scene
