@@ -105,15 +105,17 @@ class DenoiseDock(Dock):
 
     def _layers_changed(self, event: Any = None) -> None:
         """A newly opened image becomes the one to denoise."""
+        chosen = self.layer.value
+        newcomer = self.viewer.layers.selection.active if event is None else getattr(event, "value", None)
         with self.layer.changed.blocked():
             self.layer.reset_choices()
             fresh = [layer for layer in self.layer.choices if layer not in self.session.origins]
-            newcomer = self.viewer.layers.selection.active if event is None else getattr(event, "value", None)
-            wanted = next((layer for layer in (newcomer, self.raw) if layer in fresh), None)
-            if self.raw in self.layer.choices and newcomer not in fresh:
-                self.layer.value = self.raw
+            if newcomer in fresh:
+                self.layer.value = newcomer
+            elif chosen in self.layer.choices:
+                self.layer.value = chosen
             elif fresh:
-                self.layer.value = wanted or fresh[-1]
+                self.layer.value = fresh[-1]
         if self.layer.value is not self.raw:
             self.soon(self._choose_layer)  # not while napari is still adding or removing the layer
 
