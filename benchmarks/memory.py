@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -49,15 +48,12 @@ def write_movie(path: Path, frames: int, side: int, dtype: str) -> None:
 
 
 def cost(*arguments: object) -> tuple[float, float]:
-    """Peak megabytes, and seconds."""
-    started, process = (
-        time.perf_counter(),
-        subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL),
-    )
+    """Peak megabytes, and seconds of processor time."""
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{arguments} failed")
-    return usage.ru_maxrss / 1024, time.perf_counter() - started
+    return usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
 
 
 def against_length(folder: Path, side: int) -> None:
@@ -95,7 +91,7 @@ def past_4_gb(folder: Path) -> None:
     source, target = folder / "in.ome.tif", folder / "out.ome.tif"
     write_movie(source, 2080, 512, "f8")
     megabytes, taken = cost("-m", "photoncraft", "denoise", source, "-o", target, "--dtype", "input")
-    heading("Input", "Output", "Peak memory", "Time", "Last frame's mean, in and out")
+    heading("Input", "Output", "Peak memory", "Processor time", "Last frame's mean, in and out")
     means = ", ".join(f"{pc.read(path)[-1].mean():.3f}" for path in (source, target))
     row(
         *(f"{path.stat().st_size / 1e9:.2f} GB" for path in (source, target)),
@@ -107,7 +103,7 @@ def past_4_gb(folder: Path) -> None:
 
 if __name__ == "__main__":
     options = parser(__doc__, needs_data=False)
-    options.add_argument("--side", type=int, default=160)
+    options.add_argument("--side", type=int, default=128)
     options.add_argument("--large", action="store_true", help="instead, denoise a file of over 4 GB")
     arguments = options.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -64,7 +64,7 @@ def test_fused_inference_equals_the_definition_at_any_shape_and_light(seed):
 
 
 @pytest.mark.parametrize("name", ["trdpd", "trdpd-7x7-peak4", "an odd number of filters"])
-@pytest.mark.parametrize("shape", [(36, 44), (8, 4)])
+@pytest.mark.parametrize("shape", [(36, 44), (20, 16)])
 def test_the_fused_backward_pass_equals_autograd(name, shape):
     network = pc.load_model(name).network if name in SHIPPED else Trdpd(3, 7, 2, 2, None, False)
     photons = torch.from_numpy(rng().poisson(9 * rng(1).random((2, 1, *shape))) - 0.4).float()

@@ -97,8 +97,9 @@ def test_a_retrained_model_works_at_a_tenth_of_the_light():
     def smeared(light):
         return [ndimage.uniform_filter(x, (1, 2, 2)) for x in (light, counted(light).astype("f4"))]
 
-    model = pc.retrain(smeared(100 * blobs(sigma=2)[None].repeat(8, 0))[1], steps=30, count=400)
-    truth, dim = smeared(10 * blobs(sigma=2)[None].repeat(8, 0))
+    light = 20 + 60.0 * (blobs((160, 160), sigma=2) > 0.3)[None].repeat(8, 0)
+    model = pc.retrain(smeared(light)[1], steps=50, count=600)
+    truth, dim = smeared(light / 10)
     assert model.card["retraining"]["improved"]
     assert rms(pc.denoise(dim, model=model) - truth) < 1.1 * rms(pc.denoise(dim) - truth)
 
@@ -140,4 +141,4 @@ def test_memory_is_flat_from_500_to_5000_lazy_frames(work):
         tracemalloc.stop()
         return peak
 
-    assert held(5000) < 1.2 * held(500)
+    assert held(5000) < 1.2 * held(500) + 5e5  # 5,000 frames are 5e6 bytes

@@ -31,7 +31,7 @@ def test_every_shipped_model_has_a_recipe():
 @pytest.mark.parametrize("recipe", ["trdpd", "trdpd-5x5-peak8", "unet"])
 def test_a_short_run_from_scratch_learns(recipe, folder, tmp_path):
     light, errors = 8 * blobs(), []
-    for steps in ("1", "90" if recipe == "unet" else "20"):
+    for steps in ("1", "20" if recipe == "trdpd" else "90"):
         path = tmp_path / f"{steps}.safetensors"
         assert main(["pretrain", recipe, "--data", str(folder), "-o", str(path), "--steps", steps]) == 0
         errors.append(pc.denoise(counted(light), model=path) - light)

@@ -89,7 +89,7 @@ def test_of_a_large_frame_the_visible_part_comes_first(viewer, open_dock, until,
         Engine, "frame", lambda engine, time, region: regions.append(region) or frame(engine, time, region)
     )
     layer = viewer.add_image(counted(10 * blobs((300, 300))))
-    viewer.camera.zoom *= 10
+    viewer.scene.camera.zoom *= 10
     viewer.screenshot()
     dock = open_dock("Denoise")
     until(lambda: dock.preview.is_current)

@@ -40,11 +40,11 @@ class Comparison:
             self.pair[0].contrast_limits = self.pair[1].contrast_limits
             for layer in self.viewer.layers:
                 layer.visible = layer in self.pair
-            self.grid_before = {name: getattr(self.viewer.grid, name) for name in ("enabled", "shape", "stride")}
-            self.viewer.grid.update({"enabled": True, "shape": (1, -1), "stride": 1})
+            self.grid_before = {name: getattr(self.viewer.canvas.grid, name) for name in ("enabled", "shape", "stride")}
+            self.viewer.canvas.grid.update({"enabled": True, "shape": (1, -1), "stride": 1})
             self.viewer.reset_view()
         elif not is_on and self.hidden is not None:
-            self.viewer.grid.update(self.grid_before)
+            self.viewer.canvas.grid.update(self.grid_before)
             for layer in self.hidden:
                 layer.visible = True
             self.hidden = None
