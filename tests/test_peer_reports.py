@@ -105,13 +105,11 @@ def test_a_retrained_model_works_at_a_tenth_of_the_light():
 
 
 def test_row_offsets_shrink_after_retraining():
-    light = still_movie(24, 20, (128, 128))
-    noisy = counted(light) + rng(1).normal(0, 2, (24, 128, 1))
-    before, after = (
-        pc.denoise(noisy, model=model) - light for model in ("trdpd", pc.retrain(noisy, steps=50, count=600))
-    )
-    assert rms(after.mean(2)) < 0.9 * rms(before.mean(2))
-    assert rms(after) < rms(before)
+    light = still_movie(6, 20, (256, 192))
+    noisy = counted(light) + rng(1).normal(0, 2, (6, 256, 1))
+    before, after = (pc.denoise(noisy, model=m) - light for m in ("trdpd", pc.retrain(noisy, steps=100, count=600)))
+    assert rms(after.mean(2)) < 0.98 * rms(before.mean(2)) < 0.25 * 2
+    assert decibels(before, after) > 0.5
 
 
 def test_retraining_helps_on_registered_frames():

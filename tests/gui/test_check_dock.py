@@ -52,7 +52,12 @@ def test_flip_and_side_by_side_share_contrast(check, viewer, raw, qtbot):
     assert (raw.visible, result.visible) == (True, False)
     check.side_by_side.value = True
     result.contrast_limits = (100, 140)
-    assert (viewer.canvas.grid.enabled, raw.visible, result.visible, raw.contrast_limits) == (True, True, True, [100, 140])
+    assert (viewer.canvas.grid.enabled, raw.visible, result.visible, raw.contrast_limits) == (
+        True,
+        True,
+        True,
+        [100, 140],
+    )
     check.side_by_side.value = False
     assert not viewer.canvas.grid.enabled
 
