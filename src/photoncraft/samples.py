@@ -47,8 +47,8 @@ def dim_cells() -> Stack:
 def smeared_scan_light() -> np.ndarray:
     """The clean scene of `smeared_scan`, in photons. Bright granules tumble through one corner, too fast to match."""
     random, scene = np.random.default_rng(2), cells(40, speed=4, seed=1)
-    granules = np.array([_spots(random.uniform((175, 190), (250, 250), (25, 2))) for _ in scene])
-    return 25 * (scene + 14 * ndimage.gaussian_filter(granules, (0, 1.8, 1.8)))
+    granules = np.array([_spots(random.uniform((165, 185), (250, 250), (25, 2))) for _ in scene])
+    return 25 * (scene + 32 * ndimage.gaussian_filter(granules, (0, 1.8, 1.8)))
 
 
 def smeared_scan() -> Stack:
