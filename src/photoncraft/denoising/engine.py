@@ -12,6 +12,7 @@ from torch import Tensor
 
 from photoncraft.denoising.ahead import ahead
 from photoncraft.denoising.frames import Frame, Units
+from photoncraft.denoising.transfers import download
 from photoncraft.denoising.window import Pool, Window, ring_offsets
 from photoncraft.devices import Device, fall_back
 from photoncraft.models.conservation import CELL, conserve
@@ -20,6 +21,7 @@ from photoncraft.stack import Movie
 
 TILE, SMALLEST_TILE = 1280, 128  # pixels a side, without the halo
 Region = tuple[slice, slice]
+Piece = tuple[list[Frame], Callable[[], Tensor]]  # some frames, and their results on the way from the device
 WHOLE = (slice(None), slice(None))
 
 
@@ -116,22 +118,17 @@ class Engine:
         """Start the work, in smaller pieces if memory runs out. The result waits for the device."""
         if self.window.device != self.runner.device.torch:  # another movie's failure has moved the work
             self.window = self._new_window()
-        pieces: list[tuple[list[Frame], Tensor]] = []
+        pieces: list[Piece] = []
         while rest := times[sum(len(frames) for frames, _ in pieces) :][: self.runner.batch(self.pixels)]:
             self._attempt(lambda: pieces.append(self._compute(rest, region, with_pooled)))
-        arrived = torch.cuda.Event() if self.runner.device.torch.type == "cuda" else None
-        if arrived:
-            arrived.record(torch.cuda.current_stream(self.runner.device.torch))
 
         def collect() -> list[Denoised]:
-            if arrived:
-                arrived.synchronize()
-            results = (pair for frames, planes in pieces for pair in zip(frames, planes.numpy(), strict=True))
+            results = (pair for frames, planes in pieces for pair in zip(frames, planes().numpy(), strict=True))
             return [Denoised(self.units.restore(frame, region, values), *rest) for frame, (values, *rest) in results]
 
         return collect
 
-    def _compute(self, times: Sequence[int], region: Region, with_pooled: bool) -> tuple[list[Frame], Tensor]:
+    def _compute(self, times: Sequence[int], region: Region, with_pooled: bool) -> Piece:
         network, window = self.runner.network, self.window
         window.cover(times)
         # Conservation looks about two halos wide, so a region is worked out with that much round it.
@@ -152,7 +149,7 @@ class Engine:
         spans = (slice(*part.indices(n)[:2]) for part, n in zip(region, self.movie.frame_shape, strict=True))
         rows, columns = map(_within, spans, area)
         planes = planes[..., rows, columns]
-        return [window.frame(time) for time in times], planes.to("cpu", non_blocking=planes.is_cuda)
+        return [window.frame(time) for time in times], download(planes)
 
 
 def _widened(part: slice, length: int, margin: int) -> slice:

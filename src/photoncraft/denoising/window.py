@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from photoncraft.denoising.frames import Frame, Units
+from photoncraft.denoising.transfers import upload
 from photoncraft.models.network import REACH, RINGS, Rings
 
 Pool = Literal["both", "past", "none"]
@@ -54,10 +55,7 @@ class Window:
             zero, photon = self.units.line
             np.divide(frame.counts - zero, photon, out=slot.numpy())
         else:
-            counts = torch.from_numpy(frame.counts)
-            slot[:] = self.units.photons(
-                (counts.pin_memory() if slot.is_cuda else counts).to(self.device, non_blocking=True)
-            )
+            slot[:] = self.units.photons(upload(torch.from_numpy(frame.counts), self.device))
         self.held[time % self.slots] = time, frame._replace(counts=frame.counts[:0].copy())
 
     def cover(self, centres: Sequence[int]) -> None:
