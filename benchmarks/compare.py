@@ -43,13 +43,13 @@ def best_running_mean(case: Case) -> float:
 
 
 @remember(ignore=["python"])
-def noise2void(noisy: np.ndarray, scored: list[int], steps: int, python: str) -> tuple[np.ndarray, float]:
+def noise2void(noisy: np.ndarray, scored: list[int], steps: int, python: str) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(source := Path(folder, "in.npz"), noisy=noisy, scored=scored)
         command = [python, str(Path(__file__).with_name("noise2void.py")), str(source), f"{folder}/out.npz", str(steps)]
         subprocess.run(command, check=True, capture_output=True)
         with np.load(f"{folder}/out.npz") as result:
-            return result["frames"], float(result["seconds"])
+            return result["frames"]
 
 
 def quality(data: Path, python: str | None, steps: int) -> None:
@@ -62,8 +62,7 @@ def quality(data: Path, python: str | None, steps: int) -> None:
                 [case.score(case.noisy[case.scored]), best_running_mean(case), bm3d(case, noise), ours(case, noise)]
             )
             if python and case.name in NOISE2VOID_CASES:
-                frames, taken = noise2void(case.noisy, case.scored, steps, python)
-                rival = f"{case.score(frames):.2f} ({taken:.0f} s)"
+                rival = f"{case.score(noise2void(case.noisy, case.scored, steps, python)):.2f}"
             row(case.name, *scores[-1][:3], rival, scores[-1][3])
         means = [f"**{mean(column):.2f}**" for column in zip(*scores, strict=True)]
         row(f"**{group.__name__}**", *means[:3], "", means[3])

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import time
 
 import numpy as np
 from careamics import CAREamist
@@ -12,7 +11,7 @@ BATCH, PATCH = 8, 64
 
 if __name__ == "__main__":
     case, steps = np.load(sys.argv[1]), int(sys.argv[3])
-    noisy, started = case["noisy"].astype("f4"), time.perf_counter()
+    noisy = case["noisy"].astype("f4")
     _, height, width = noisy.shape
     repeats = -(-BATCH * steps // (len(noisy) * (height // PATCH) * (width // PATCH)))  # so that one epoch is enough
     config = create_n2v_config(
@@ -30,4 +29,4 @@ if __name__ == "__main__":
         assert careamist.trainer.global_step == steps
         padded = np.pad(noisy[case["scored"]], ((0, 0), (0, -height % 8), (0, -width % 8)), "reflect")
         frames = np.concatenate(careamist.predict(padded)[0]).reshape(padded.shape)[:, :height, :width]
-    np.savez(sys.argv[2], frames=frames, seconds=time.perf_counter() - started)
+    np.savez(sys.argv[2], frames=frames)
