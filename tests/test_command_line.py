@@ -131,7 +131,7 @@ def test_a_full_disk_leaves_nothing_and_stops_nothing(run, tmp_path, monkeypatch
 def test_a_kill_leaves_nothing_that_looks_finished_and_a_rerun_tidies_up(run, tmp_path):
     save("a.tif", frames=600)
     process = subprocess.Popen([sys.executable, "-m", "photoncraft", "denoise", "a.tif", "-o", "out"])
-    while not list(tmp_path.glob("out/*/work/draft")) and process.poll() is None:
+    while not list(tmp_path.glob("out/*/*/draft")) and process.poll() is None:
         time.sleep(0.01)
     process.kill()
     process.wait()
