@@ -71,7 +71,9 @@ def quality(data: Path, python: str | None, steps: int) -> None:
 def training_step(pairs: pc.Pairs, fused: bool) -> float:
     network, batch = pc.load_model("trdpd").network, Supply(pairs, pairs.s_min, True, np.random.default_rng(0)).draw(8)
     network.fused = fused
-    return seconds(lambda: batch.errors(network(batch.inputs, batch.rings).photons).mean().backward(), repeats=5)
+    return seconds(
+        lambda: (network(batch.inputs, batch.rings).photons - batch.targets).square().mean().backward(), repeats=5
+    )
 
 
 def start_up(movie: np.ndarray) -> float:

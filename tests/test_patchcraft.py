@@ -117,7 +117,7 @@ def test_held_out_pixels_are_the_same_in_every_crop_and_never_enter_the_loss():
     assert np.nanmean(whole) == pytest.approx(1 / 7, abs=0.04)
     batch = supply.draw(8)
     assert batch.held_out.any()
-    assert not batch.errors(batch.targets + batch.held_out).any()
+    assert ((batch.weights(supply.usual_variance) == 0) == (batch.held_out == 1)).all()
 
 
 def test_fresh_pairs_keep_coming_through_the_same_cut():

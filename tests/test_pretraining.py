@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 import tifffile
+import torch
 from simulation import blobs, counted, decibels, rng
 
 import photoncraft as pc
 from photoncraft.cli import main
 from photoncraft.models.catalogue import SHIPPED
 from photoncraft.pretraining import pretrain
-from photoncraft.pretraining.chance import Chance
 from photoncraft.pretraining.detector import expose
+from photoncraft.pretraining.images import Bank
 from photoncraft.pretraining.recipes import RECIPES
 from photoncraft.progress import finish
 
@@ -45,13 +46,16 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(folder, tmp_path, monkeyp
         return pretrain.pretraining("trdpd-5x5-peak4", [folder], **{"steps": 6} | options)
 
     broken = run(checkpoint=tmp_path / "checkpoint")
-    for _ in range(3):
+    for _ in range(4):
         next(broken)
     with pytest.raises(ValueError, match="other settings"):
         finish(run(checkpoint=tmp_path / "checkpoint", steps=7))
-    steps = []
-    resumed = finish(run(checkpoint=tmp_path / "checkpoint"), lambda progress: steps.append(progress.detail.number))
-    assert (steps, resumed.weights_hash) == ([4, 5, 6], finish(run()).weights_hash)
+    reports = []
+    resumed = finish(run(checkpoint=tmp_path / "checkpoint"), reports.append)
+    assert ([report.detail.number for report in reports[1:]], resumed.weights_hash) == (
+        [4, 5, 6],
+        finish(run()).weights_hash,
+    )
 
 
 def test_a_colour_network_starts_from_the_grey_one(folder):
@@ -64,9 +68,32 @@ def test_a_colour_network_starts_from_the_grey_one(folder):
 
 
 def test_the_simulated_detector_gives_variance_about_equal_to_the_mean():
-    exposures = [expose(Chance(rng(seed)), np.ones((13, 48, 48))) for seed in range(60)]
-    assert np.median([one.noisy[0].var() / one.clean.mean() for one in exposures]) == pytest.approx(1, abs=0.08)
-    assert all(one.noisy[0].mean() == pytest.approx(one.clean.mean(), rel=0.15) for one in exposures)
+    is_still = np.arange(200) < 50
+    noisy, counts, clean = expose(torch.ones(200, 13, 48, 48), is_still, rng())
+    level = clean.mean((1, 2, 3))
+    for ring, own in ((0, slice(None)), (12, counts[:, 12].flatten() == 16)):
+        ratio = noisy[:, ring].var((1, 2)) * counts[:, ring].flatten() / level
+        assert ratio[own].median() == pytest.approx(1, abs=0.06)
+        assert noisy[own, ring].mean((1, 2)).numpy() == pytest.approx(level[own].numpy(), rel=0.15)
+    assert not noisy[is_still, 1:].any()
+    assert (counts[:, 0] == 1).all()
+    assert counts.sum(1).max() == 65
+
+
+def test_crops_are_turned_pieces_of_one_image_and_folders_count_alike():
+    small, large = torch.arange(20.0).view(1, 4, 5), 100 + torch.arange(90.0).view(1, 10, 9)
+    crops = Bank([[small], [large] * 9], torch.device("cpu")).crops(400, 6, rng())[:, 0].numpy()
+    is_large = crops[:, 0, 0] >= 100
+    assert is_large.mean() == pytest.approx(0.5, abs=0.08)
+    assert all(set(crop.flat) == set(range(20)) for crop in crops[~is_large])
+    strides = {(*np.unique(np.diff(crop, axis=0)), *np.unique(np.diff(crop))) for crop in crops[is_large]}
+    assert strides == {pair for a in (-9, 9) for b in (-1, 1) for pair in ((a, b), (b, a))}
+
+
+@pytest.mark.parametrize("options", [{"batch": 0}, {"batch": 10**6}, {"rate": 0}, {"rate": np.nan}, {"steps": 0}])
+def test_impossible_settings_are_refused(folder, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        finish(pretrain.pretraining("unet", [folder], **options))
 
 
 def test_a_folder_without_images_is_refused(tmp_path):

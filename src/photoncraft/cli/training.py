@@ -60,6 +60,7 @@ def pretrain(
     data: Annotated[list[Path], Option(help="A folder of clean images. May be repeated.")],
     output: ModelOutput,
     steps: Annotated[int | None, Option(help="By default the recipe's.")] = None,
+    batch: Annotated[int | None, Option(help="Crops in a step. By default the recipe's, which suits a CPU.")] = None,
     rate: Annotated[float | None, Option(help="The peak learning rate. By default the recipe's.")] = None,
     start: Annotated[str | None, Option(help="A model to start from. By default from scratch.")] = None,
     seed: shared.Seed = 0,
@@ -72,7 +73,7 @@ def pretrain(
     check_writable(output, overwrite=overwrite)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     task = pretraining(
-        recipe, data, steps=steps, rate=rate, start=start, checkpoint=checkpoint, seed=seed, device=device
+        recipe, data, steps=steps, batch=batch, rate=rate, start=start, checkpoint=checkpoint, seed=seed, device=device
     )
     with_bar(task).save(output, overwrite=overwrite)
     checkpoint.unlink(missing_ok=True)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def mirrored(index: Tensor, length: int) -> Tensor:
+def mirrored(index: Tensor, length: int | Tensor) -> Tensor:
     """Fold any index into 0..length-1, as a mirror that repeats the edge pixel does."""
     index = index.remainder(2 * length)
     return torch.minimum(index, 2 * length - 1 - index)

@@ -12,7 +12,7 @@ from torch import Tensor
 from photoncraft.files import PathLike
 from photoncraft.models.catalogue import DEFAULT, load_model
 from photoncraft.models.model import Model
-from photoncraft.models.network import Network
+from photoncraft.models.network import Network, Rings
 from photoncraft.models.trdpd import Trdpd
 from photoncraft.patchcraft.adaptation import adapted
 from photoncraft.patchcraft.events import with_events
@@ -100,15 +100,13 @@ class Retraining:
             yield Progress("Training", 0, 1, status)
         trainer, batch_size = _trainer(network, is_paper)
 
-        def loss(step: int) -> Tensor:
+        def draw(step: int) -> tuple[Tensor, ...]:
             batch = self.supply.draw(batch_size)
             batch = batch if is_paper else with_events(batch, self.supply.random)
-            # Dim crops count for more, as their targets are less noisy, but darkness must not take over.
-            weights = 1 / (batch.variances + self.supply.usual_variance)
-            return (weights * batch.errors(network(batch.inputs, batch.rings).photons)).mean()
+            return batch.inputs, batch.targets, batch.weights(self.supply.usual_variance), *(batch.rings or ())
 
         trials = 0
-        for step in trainer.run(loss, budget):
+        for step in trainer.run(draw, budget):
             is_last = should_stop() or step.spent == 1
             is_due = is_last or (step.spent * TRIALS >= trials + 1 and step.number >= self.curve[-1][0] + 15)
             trials = int(step.spent * TRIALS) if is_due else trials
@@ -148,8 +146,12 @@ def suits(pairs: Pairs, network: Network) -> bool:
 
 def _trainer(network: Network, is_paper: bool) -> tuple[Trainer, int]:
     """And the number of pairs in a batch."""
+
+    def loss(inputs: Tensor, targets: Tensor, weights: Tensor, *rings: Tensor) -> Tensor:
+        return (weights * (network(inputs, Rings(*rings) if rings else None).photons - targets).square()).mean()
+
     if is_paper:
-        return Trainer(network, Optimiser(network, "adam"), halving(1e-3, times=5)), 32
+        return Trainer(network, Optimiser(network, "adam"), halving(1e-3, times=5), loss), 32
     on_cuda = next(network.parameters()).is_cuda  # there a larger batch costs no more time
     rate = 1e-3 if network.is_blind else 6e-3
-    return Trainer(network, Optimiser(network, "soap"), trapezoid(rate, warm_up=10)), 32 if on_cuda else 8
+    return Trainer(network, Optimiser(network, "soap"), trapezoid(rate, warm_up=10), loss), 32 if on_cuda else 8

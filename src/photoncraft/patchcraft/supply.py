@@ -28,9 +28,9 @@ class Batch(NamedTuple):
         images = {name: getattr(self, name).flip(axes) for name in ("inputs", "targets", "held_out")}
         return self._replace(rings=self.rings and self.rings._replace(means=self.rings.means.flip(axes)), **images)
 
-    def errors(self, estimate: Tensor) -> Tensor:
-        """Each pair's mean squared error in photons, leaving out the held-out pixels."""
-        return ((estimate - self.targets).square() * (1 - self.held_out)).mean((1, 2, 3))
+    def weights(self, usual_variance: Tensor) -> Tensor:
+        """Of each pixel's squared error. Dim crops have quieter targets, but darkness must not take over."""
+        return (1 - self.held_out) / (self.variances + usual_variance).view(-1, 1, 1, 1)
 
 
 class Supply:

@@ -1,24 +1,26 @@
-"""A simulated detector, for windows of a frame and its rings."""
+"""A simulated detector, for batches of windows: a frame and its rings."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import torch
+from numpy.random import Generator
+from torch import Tensor
 
 from photoncraft.denoising.window import ring_offsets
 from photoncraft.models.network import REACH
-from photoncraft.pretraining.chance import Chance
+from photoncraft.models.planes import mirror
+from photoncraft.pretraining.chance import Chance, generator_on, sent
 
-STILLS = 0.4
 _OFFSETS = [[0], *ring_offsets("both", 1)]
 
 
 class Exposure(NamedTuple):
     """In photons, whose variance is their mean."""
 
-    noisy: np.ndarray  # (13, Y, X): the frame, then its rings' means
-    counts: np.ndarray  # (13, 1, 1)
-    clean: np.ndarray  # (1, Y, X)
+    noisy: Tensor  # (batch, 13, Y, X): the frame, then its rings' means
+    counts: Tensor  # (batch, 13, 1, 1)
+    clean: Tensor  # (batch, 1, Y, X)
 
 
 def window_of(frames: np.ndarray) -> np.ndarray:
@@ -27,27 +29,37 @@ def window_of(frames: np.ndarray) -> np.ndarray:
     return (window / (window[:3].max() + 1e-3)).clip(0, 30)
 
 
-def expose(chance: Chance, window: np.ndarray) -> Exposure:
-    counts = _counts(chance)
-    light = window * (chance.decades(100, 5000) if chance.sometimes(0.15) else chance.decades(0.5, 200))
-    photons = chance.random.poisson(light * counts)
-    if chance.sometimes(0.25):  # a PMT or EMCCD multiplies each photon by a random factor
-        excess = chance.uniform(0.1, 1)
-        photons, light = chance.random.gamma(photons / excess, excess) / (1 + excess), light / (1 + excess)
-    read_noise = chance.sometimes(0.55) * chance.decades(0.2, 6)
-    means = (photons + read_noise * np.sqrt(counts) * chance.normal(*light.shape)) / counts.clip(1)
-    both = np.concatenate([means, light[:1]]) + read_noise**2
-    if chance.sometimes(0.2):  # bandwidth and resampling blur signal and noise alike
-        for axis in (2, 1) if chance.sometimes(0.5) else (2,):
-            amount = chance.uniform(0, 0.28)
-            both = ndimage.correlate1d(both, [amount, 1 - 2 * amount, amount], axis)
-    both = (both * np.exp(chance.sometimes(0.5) * chance.uniform(-0.15, 0.15))).astype("f4")  # an inexact calibration
-    return Exposure(both[:-1] * (counts > 0), counts, both[-1:])
+def expose(windows: Tensor, is_still: np.ndarray, random: Generator) -> Exposure:
+    chance, generator = Chance(random, (len(windows), 1, 1, 1)), generator_on(windows.device, random)
+    peak = np.where(chance.sometimes(0.15), chance.decades(100, 5000), chance.decades(0.5, 200))
+    excess = chance.sometimes(0.25) * chance.uniform(0.1, 1)  # a PMT or EMCCD multiplies each photon at random
+    read_noise = chance.sometimes(0.5) * chance.decades(0.2, 6)
+    gain = np.exp(chance.sometimes(0.4) * chance.uniform(-0.15, 0.15))  # an inexact calibration
+    peak, excess, read_noise, gain = sent(np.array([peak, excess, read_noise, gain]), windows)
+    counts, light = sent(_counts(chance, is_still), windows), windows * peak
+    photons = torch.poisson(light * counts, generator)
+    multiplied, read = torch.randn(2, *light.shape, generator=generator, device=light.device)
+    log_variance = (excess / photons.clamp(min=1)).log1p()
+    photons *= (log_variance.sqrt() * multiplied - log_variance / 2).exp()
+    means = (photons / (1 + excess) + read_noise * counts.sqrt() * read) / counts.clamp(min=1)
+    both = _blurred(torch.cat([means, light[:, :1] / (1 + excess)], 1) + read_noise**2, chance) * gain
+    return Exposure(both[:, :-1] * (counts > 0), counts, both[:, -1:])
 
 
-def _counts(chance: Chance) -> np.ndarray:
+def _blurred(planes: Tensor, chance: Chance) -> Tensor:
+    """An amplifier's bandwidth blurs along rows, and resampling both ways, signal and noise alike."""
+    rows = chance.sometimes(0.2) * chance.uniform(0, 0.28)
+    columns = chance.sometimes(0.6) * rows * chance.uniform(0.6, 1.1)
+    for amount in sent(np.array([rows, columns]), planes):
+        padded = mirror(planes, 0, 0, 1, 1)
+        planes = planes.lerp(padded[..., 2:] + padded[..., :-2] - planes, amount).mT
+    return planes.contiguous()
+
+
+def _counts(chance: Chance, is_still: np.ndarray) -> np.ndarray:
     """The frames in each ring: of a still, of a frame near a stack's ends, or of a full window."""
-    before = after = 0 if chance.sometimes(STILLS) else REACH
-    if before and chance.sometimes(1 / 3):
-        before, after = (int(chance.decades(1, 24)) - 1 if chance.sometimes(0.7) else REACH for _ in range(2))
-    return np.array([sum(-before <= offset <= after for offset in ring) for ring in _OFFSETS], "f4")[:, None, None]
+    is_short, is_movie = chance.sometimes(1 / 3), ~is_still.reshape(-1, 1, 1, 1)
+    before, after = (
+        is_movie * np.where(is_short & chance.sometimes(0.7), chance.decades(1, 24) - 1, REACH) for _ in range(2)
+    )
+    return np.stack([((-before <= ring) & (ring <= after)).sum(-1)[:, 0] for ring in _OFFSETS], 1)[..., None]

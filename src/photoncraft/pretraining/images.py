@@ -9,6 +9,8 @@ from numpy.random import Generator
 from PIL import Image
 from torch import Tensor
 
+from photoncraft.models.planes import mirrored
+
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
 SMALLEST_SIDE = 64
 
@@ -40,15 +42,25 @@ def _planes(path: Path, channels: int) -> list[np.ndarray]:
     return list(pixels.reshape(-1, 1, *pixels.shape[-2:])) if channels == 1 else []
 
 
-def turned(planes: Tensor, random: Generator) -> Tensor:
-    """One of the eight flips and quarter turns."""
-    planes = planes.rot90(int(random.integers(4)), (-2, -1))
-    return planes.flip(-1) if random.integers(2) else planes
+class Bank:
+    """Images of any sizes, on a device, from which a batch of crops is cut at once."""
 
+    def __init__(self, folders: list[list[Tensor]], device: torch.device) -> None:
+        """Each folder gets an equal share of the crops."""
+        images = [image for folder in folders for image in folder]
+        self.pixels = torch.cat([image.flatten(1) for image in images], 1).to(device)
+        self.shapes = np.array([image.shape[1:] for image in images])
+        self.starts = self.shapes.prod(1).cumsum() - self.shapes.prod(1)
+        self.shares = np.concatenate([np.full(len(folder), 1 / len(folder) / len(folders)) for folder in folders])
 
-def random_crops(images: list[Tensor], count: int, size: int, random: Generator) -> Tensor:
-    crops = []
-    for index in random.integers(len(images), size=count):
-        top, left = (random.integers(length - size + 1) for length in images[index].shape[1:])
-        crops.append(turned(images[index][:, top : top + size, left : left + size], random))
-    return torch.stack(crops)
+    def crops(self, count: int, size: int, random: Generator) -> Tensor:
+        """(count, channels, size, size), each in one of the eight flips and turns. A small image is mirrored."""
+        chosen = random.choice(len(self.shapes), count, p=self.shares)
+        shapes = self.shapes[chosen][..., None]
+        places = random.integers((shapes - size).clip(0) + 1) + np.arange(size)
+        lines = mirrored(torch.from_numpy(places), torch.from_numpy(shapes)).numpy()
+        lines[:, 0] = lines[:, 0] * shapes[:, 1] + self.starts[chosen, None]
+        lines = np.where(random.random((count, 2, 1)) < 0.5, lines, lines[..., ::-1])
+        lines = np.where(random.random((count, 1, 1)) < 0.5, lines, lines[:, ::-1])
+        rows, columns = torch.from_numpy(lines).to(self.pixels.device, non_blocking=True).unbind(1)
+        return self.pixels[:, rows[:, :, None] + columns[:, None]].transpose(0, 1).float().contiguous()

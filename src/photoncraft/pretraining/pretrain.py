@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from photoncraft.devices import choose_device
+from photoncraft.devices import CPU, choose_device
 from photoncraft.files import staged
 from photoncraft.models.catalogue import load_model
 from photoncraft.models.cnn import BiasFree
 from photoncraft.models.model import Model
 from photoncraft.models.network import Network, Rings
-from photoncraft.pretraining.recipes import RECIPES
+from photoncraft.pretraining.images import load_images
+from photoncraft.pretraining.recipes import RECIPES, Material
 from photoncraft.progress import Progress, Task
 from photoncraft.training.loop import Budget, Trainer, trapezoid
 from photoncraft.training.optimiser import Optimiser
 
-CHECKPOINT_SECONDS = 60
+CHECKPOINT_SECONDS, LARGEST_BATCH = 60, 1024
 
 
 def pretraining(
@@ -30,6 +32,7 @@ def pretraining(
     folders: list[Path],
     *,
     steps: int | None = None,
+    batch: int | None = None,
     rate: float | None = None,
     start: str | Model | None = None,
     checkpoint: Path | None = None,
@@ -40,42 +43,47 @@ def pretraining(
     if recipe not in RECIPES:
         raise ValueError(f"There is no recipe {recipe!r}. Choose from {', '.join(RECIPES)}.")
     plan, where = RECIPES[recipe], choose_device(device).torch
-    budget, rate = Budget(plan.steps if steps is None else steps), rate or plan.rate
-    origin = load_model(start) if start else None
+    steps, rate = plan.steps if steps is None else steps, plan.rate if rate is None else rate
+    batch = plan.batch if batch is None else batch
+    if not 1 <= batch <= LARGEST_BATCH or not 0 < rate <= 1:
+        raise ValueError(f"batch must be from 1 to {LARGEST_BATCH}, and rate above 0 and at most 1.")
+    budget, origin = Budget(steps), load_model(start) if start else None
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         network = plan.network()
     settings: dict[str, Any] = {
         "recipe": recipe,
         "data": [folder.resolve().name for folder in folders],
-        "steps": budget.steps,
+        "steps": steps,
     }
-    settings |= {"rate": rate, "seed": seed, "start": origin.name if origin else None}
+    settings |= {"batch": batch, "rate": rate, "seed": seed, "start": origin.name if origin else None}
     if origin:
         _start_from(network, origin)
     if isinstance(network, BiasFree):
         network.stabilises = False
-    draw = plan.batches(folders)
-    trainer = Trainer(network.to(where), Optimiser(network, "soap"), trapezoid(rate, warm_up=50))
+    trainer = Trainer(network.to(where), Optimiser(network, "soap"), trapezoid(rate, 50), partial(_loss, network))
     if checkpoint and checkpoint.exists():
         trainer.restore(_read_checkpoint(checkpoint, settings))
-
-    def loss(step: int) -> Tensor:
-        batch = draw(np.random.default_rng([seed, step]))
-        rings = batch.rings and Rings(*(part.to(where) for part in batch.rings))
-        with torch.autocast("cuda", torch.bfloat16, enabled=where.type == "cuda" and network.is_blind):
-            estimate = network(batch.noisy.to(where), rings).photons
-        error = (estimate - batch.clean.to(where)).square().mean((1, 2, 3))
-        return 10 * (error + batch.floor.to(where)).log10().mean()
-
+    yield Progress("Preparing the images", 0, 0)
+    workshop = where if where.type == "cuda" else CPU.torch  # Apple GPUs cannot draw Poisson noise
+    draw = plan.batches(Material([load_images(folder, network.channels) for folder in folders], batch, steps, workshop))
     saved_at = time.monotonic()
-    for step in trainer.run(loss, budget):
+    for step in trainer.run(
+        lambda step: [part.to(where) for part in draw(np.random.default_rng([seed, step]))], budget
+    ):
         if checkpoint and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
             with staged(checkpoint, overwrite=True) as draft:
                 save_file(trainer.state(), draft, {"settings": json.dumps(settings)})
             saved_at = time.monotonic()
         yield Progress(f"Training {recipe}", step.spent, 1, step)
     return Model(network.cpu().copy(), recipe, {"pretraining": settings})
+
+
+def _loss(network: Network, noisy: Tensor, clean: Tensor, floor: Tensor, *rings: Tensor) -> Tensor:
+    """The mean error in dB, so that every light level counts alike."""
+    with torch.autocast("cuda", torch.bfloat16, enabled=noisy.is_cuda and network.is_blind, cache_enabled=False):
+        estimate = network(noisy, Rings(*rings) if rings else None).photons
+    return 10 * ((estimate - clean).square().mean((1, 2, 3)) + floor).log10().mean()
 
 
 def _start_from(network: Network, origin: Model) -> None:

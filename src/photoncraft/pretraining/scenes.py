@@ -7,7 +7,7 @@ from scipy import fft, signal, special
 
 from photoncraft.pretraining.chance import Chance
 
-FRAMES, SIDE = 65, 64
+FRAMES, SIDE = 65, 96
 STAGE = SIDE + 32  # scenes are made with a margin, so that objects enter and leave
 _TIME = np.arange(FRAMES, dtype="f4")[:, None, None] - FRAMES // 2
 _VIEW = np.s_[..., (STAGE - SIDE) // 2 : (STAGE + SIDE) // 2, (STAGE - SIDE) // 2 : (STAGE + SIDE) // 2]

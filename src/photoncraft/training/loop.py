@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from photoncraft.models.kernels.gpu import Replayed
 from photoncraft.training.optimiser import Optimiser
 
 Schedule = Callable[[int, float], float]  # the learning rate, from the step and the fraction of the budget spent
@@ -48,33 +49,49 @@ def halving(start: float, times: int) -> Schedule:
 
 
 class Trainer:
-    def __init__(self, network: nn.Module, optimiser: Optimiser, schedule: Schedule) -> None:
-        self.network, self.optimiser, self.schedule = network, optimiser, schedule
-        self.steps, self.seconds, self.usual_norm = 0, 0.0, math.inf
+    """Lowers `loss(*batch)`. On CUDA a step is thousands of small launches, so it is replayed as a graph."""
 
-    def run(self, loss: Callable[[int], Tensor], budget: Budget) -> Iterator[Step]:
-        """Lower `loss(step)`, the loss of that step's batch, until the budget is spent."""
-        started = time.monotonic() - self.seconds
+    def __init__(
+        self, network: nn.Module, optimiser: Optimiser, schedule: Schedule, loss: Callable[..., Tensor]
+    ) -> None:
+        self.network, self.optimiser, self.schedule, self.loss = network, optimiser, schedule, loss
+        self.steps, self.seconds, self.device = 0, 0.0, optimiser.weights[0].device
+        self.usual_norm = torch.zeros((), device=self.device)
+
+    def run(self, draw: Callable[[int], Sequence[Tensor]], budget: Budget) -> Iterator[Step]:
+        """Learn from `draw(step)`, that step's batch, until the budget is spent."""
+        started, batch = time.monotonic() - self.seconds, draw(self.steps)
+        replayed = Replayed(self._learn) if self.device.type == "cuda" else self._learn
         while (spent := budget.spent(self.steps, self.seconds)) < 1:
-            self.network.zero_grad()
-            with torch.enable_grad():
-                value = loss(self.steps)
-                value.backward()
-            # A spike is clipped to twice the running norm, and a step that is not finite is skipped.
-            norm = float(nn.utils.clip_grad_norm_(self.network.parameters(), 2 * self.usual_norm))
-            if 0 < norm < math.inf:
-                usual = norm if math.isinf(self.usual_norm) else self.usual_norm
-                self.usual_norm = usual + 0.02 * (min(norm, 2 * usual) - usual)
-                self.optimiser.step(self.steps + 1, self.schedule(self.steps, spent))
+            pace = torch.tensor([self.steps + 1, self.schedule(self.steps, spent)]).to(self.device, non_blocking=True)
+            turns = self.optimiser.turns_at(self.steps + 1)
+            (value,) = self._learn(pace, *batch, turns=True) if turns else replayed(pace, *batch)
+            batch = draw(self.steps + 1)  # while the device works
+            loss = value.item()
             self.steps, self.seconds = self.steps + 1, time.monotonic() - started
-            yield Step(self.steps, min(1, budget.spent(self.steps, self.seconds)), value.item())
+            yield Step(self.steps, min(1, budget.spent(self.steps, self.seconds)), loss)
+
+    def _learn(self, pace: Tensor, *batch: Tensor, turns: bool = False) -> tuple[Tensor]:
+        """A spike is clipped to twice the running norm, and a step that is not finite changes no weight."""
+        with torch.enable_grad():
+            value = self.loss(*batch)
+            gradients = torch.autograd.grad(value, self.optimiser.weights, materialize_grads=True)
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        norm = flat.norm().nan_to_num(0, 0)
+        is_sound, usual = norm > 0, self.usual_norm.where(self.usual_norm > 0, norm)
+        clipped = norm.minimum(2 * usual)
+        self.usual_norm.copy_(usual.lerp(clipped, 0.02 * is_sound))
+        parts = (flat * (clipped / norm)).where(is_sound, 0).split([gradient.numel() for gradient in gradients])
+        shaped = [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)]
+        self.optimiser.step(shaped, pace[0], pace[1] * is_sound, turns)
+        return (value.detach(),)
 
     def state(self) -> dict[str, Tensor]:
         """All that resuming needs, as flat tensors."""
         state = {f"network.{name}": value for name, value in self.network.state_dict().items()}
         for index, values in enumerate(self.optimiser.states):
             state |= {f"optimiser.{index}.{name}": value for name, value in values.items()}
-        state["counters"] = torch.tensor([self.steps, self.seconds, self.usual_norm], dtype=torch.float64)
+        state["counters"] = torch.tensor([self.steps, self.seconds, self.usual_norm.item()], dtype=torch.float64)
         return {name: value.detach().cpu().contiguous() for name, value in state.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -85,7 +102,8 @@ class Trainer:
                 network[name] = value
             elif owner == "optimiser":
                 index, _, name = name.partition(".")
-                self.optimiser.states[int(index)][name] = value.to(self.optimiser.weights[0].device)
+                self.optimiser.states[int(index)][name] = value.to(self.device)
         self.network.load_state_dict(network)
-        steps, self.seconds, self.usual_norm = state["counters"].tolist()
+        steps, self.seconds, usual_norm = state["counters"].tolist()
+        self.usual_norm.fill_(usual_norm)
         self.steps = int(steps)

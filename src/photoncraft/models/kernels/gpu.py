@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor
 
 from photoncraft.models import diffusion
+
+_recording = threading.Lock()  # torch records every graph on one stream
 
 
 def triton_flux() -> diffusion.Flux:
@@ -59,7 +62,7 @@ def self_check(flux: diffusion.Flux, device: torch.device) -> None:
 
 
 class Replayed:
-    """A function of tensors, without gradients. When called thrice running with one shape, it becomes a CUDA graph."""
+    """A function of tensors that never waits for the device. When called thrice with one shape, it becomes a graph."""
 
     def __init__(self, function: Callable[..., tuple[Tensor, ...]]) -> None:
         self.function, self.calls = function, 0
@@ -76,7 +79,7 @@ class Replayed:
         with torch.cuda.device_of(tensors[0]):
             if not self.recording:
                 graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
-                with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                with _recording, torch.cuda.graph(graph, capture_error_mode="thread_local"):
                     self.recording = graph, inputs, self.function(*inputs)
             graph, inputs, outputs = self.recording
             for target, tensor in zip(inputs, tensors, strict=True):
