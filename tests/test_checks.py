@@ -1,11 +1,13 @@
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from simulation import blobs, boxed, counted, filmed, rms, rng, spot, still_movie
 
 import photoncraft as pc
-from photoncraft.checks.maps import frame_map
+from photoncraft.checks.maps import frame_maps
+from photoncraft.checks.report import methods_paragraph
 from photoncraft.checks.residual import flags, removed
 from photoncraft.checks.summary import summarise
 from photoncraft.checks.traces import computed, stored, trace
@@ -43,7 +45,7 @@ def test_flags_fire_where_a_run_is_too_strong_and_stay_quiet_on_a_good_one():
 def test_frames_pooled_is_high_where_still_and_low_at_an_event():
     light = np.full((21, 64, 64), 5.0)
     light[10] += 60 * spot((64, 64), (20, 20), 3)
-    pooled = frame_map(pc.Denoiser(counted(light)), (10, 0, 0), "pooled")[0]
+    pooled = frame_maps(pc.Denoiser(counted(light)), (10, 0, 0))["pooled"][0]
     assert pooled[20, 20] < 1.5
     assert 18 < np.median(pooled) <= 21.01
 
@@ -90,3 +92,15 @@ def test_traces_and_their_csv(tmp_path):
     headings, *rows = csv.reader((tmp_path / "traces.csv").read_text("utf-8-sig").splitlines())
     assert headings == ["frame", "time (s)", 'raw =A1, "cell"', 'denoised =A1, "cell"']
     assert list(map(float, rows[2][:3])) == [2, 1, noisy[2, 11, 40]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"curve": [(0, 0.0), (15, 2.0), (40, 1.5)], "gain_db": 2.0}, "weights after 15 of 40 steps"),
+        ({"improved": False}, "was retrained on noisy data."),
+    ],
+)
+def test_the_methods_paragraph_describes_the_weights_that_were_kept(retrained, boxed_movie, changes, words):
+    model = replace(retrained, card={"retraining": retrained.card["retraining"] | changes})
+    assert words in methods_paragraph(pc.Denoiser(boxed_movie[1], model=model))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from simulation import filmed, spot, still_movie
 
-from photoncraft.checks.maps import frame_map
+from photoncraft.checks.maps import frame_maps
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def test_maps_of_a_preview_follow_the_slider(docks, viewer, until):
     check.shows["removed"].value = check.shows["pooled"].value = True
     viewer.dims.set_current_step(0, 2)
     for kind, name in (("removed", "What was removed"), ("pooled", "Frames pooled")):
-        wanted = frame_map(check.origin.denoiser, (2, 0, 0), kind)[0]
+        wanted = frame_maps(check.origin.denoiser, (2, 0, 0))[kind][0]
         until(
             lambda name=name, wanted=wanted: (
                 name in viewer.layers and np.allclose(viewer.layers[name].data, wanted, atol=1e-3)
@@ -44,6 +44,8 @@ def test_lost_structure_is_flagged_on_the_image(docks, viewer, raw, until):
     check.check.native.click()
     until(lambda: "Noise reduced" in check.summary.text())
     assert abs(viewer.layers["More than noise removed"].data - (9, 30, 60)).sum(1).min() < 4
+    check.close()
+    assert "More than noise removed" not in viewer.layers
 
 
 def test_flip_and_side_by_side_share_contrast(check, viewer, raw, qtbot):

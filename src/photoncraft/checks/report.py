@@ -39,12 +39,16 @@ def methods_paragraph(denoiser: Denoiser) -> str:
         else "Each frame was denoised on its own.",
     ]
     if retraining.get("improved"):
+        kept_step = min(retraining["curve"], key=lambda point: abs(point[1] - retraining["gain_db"]))[0]
         sentences.append(
-            "The model was retrained on noisy data for {steps} steps (patch size {patch}, search box {box}, bursts of "
-            "{burst} frames, s_min {s_min:.3g}; {kept} of {total} pairs kept).".format(
-                **retraining["settings"], **retraining["pairs"]
+            "The model was retrained on noisy data, and the weights after {kept_step} of {steps} steps were kept, as "
+            "the best on held-out crops (patch size {patch}, search box {box}, bursts of {burst} frames, s_min "
+            "{s_min:.3g}; {kept} of {total} pairs used).".format(
+                kept_step=kept_step, **retraining["settings"], **retraining["pairs"]
             )
         )
+    elif retraining.get("noise"):  # the last retraining changed nothing, but one before it did
+        sentences.append("The model was retrained on noisy data.")
     return " ".join(filter(None, [*sentences, "Intensities were not rescaled."]))
 
 

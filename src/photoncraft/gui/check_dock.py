@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import napari
 import numpy as np
@@ -14,7 +14,7 @@ from napari.utils.notifications import show_info
 
 from photoncraft.gui.comparison import Comparison
 from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, form, row, text
-from photoncraft.gui.frame_layer import PLACEMENT, FrameLayer, add_aid, attributes, frame_position
+from photoncraft.gui.frame_layer import PLACEMENT, FrameLayer, add_aid, attributes, frame_position, remove_aid
 from photoncraft.gui.session import Origin
 from photoncraft.gui.trace_panel import TracePanel
 from photoncraft.gui.workers import Lane, once
@@ -69,15 +69,15 @@ class CheckDock(Dock):
         self.checking.busy_changed.connect(self._update_buttons)
         for box in self.shows.values():
             box.changed.connect(self._update_maps)
-        events = self.viewer.layers.events
-        for signal in (events.inserted, events.removed, events.renamed, self.session.origins_changed):
-            self.listen(signal, self._results_changed)
+        self.follow_layers(self._results_changed)
+        self.listen(self.session.origins_changed, self._results_changed)
         self.listen(self.viewer.dims.events.point, self._update_maps)
         self.viewer.bind_key(FLIP_KEY, self.comparison.flip, overwrite=True)
         self._refresh()
 
     def remove_aids(self) -> None:
         self.comparison.compare()
+        remove_aid(self.viewer, self.flags)
         for display in self.maps.values():
             display.remove()
 
@@ -105,7 +105,7 @@ class CheckDock(Dock):
             self.checking.cancel()
             self.summary.setText("" if origin else "Preview or denoise a layer in the Denoise dock first.")
             self.flagged.setText("")
-            self._remove_flags()
+            remove_aid(self.viewer, self.flags)
             self.traces.show_subject((layer, origin) if origin else None)
             self._update_maps()
         self._update_buttons()
@@ -124,10 +124,10 @@ class CheckDock(Dock):
             position = frame_position(self.viewer, origin.raw, origin.denoiser)
 
             def show(frames: dict[str, np.ndarray]) -> None:
-                for kind, frame in frames.items():
-                    self.maps[kind].show(origin.raw, origin.denoiser, position, frame, **LOOKS[kind])
+                for kind in kinds:
+                    self.maps[kind].show(origin.raw, origin.denoiser, position, frames[kind], **LOOKS[kind])
 
-            self.mapping.start(once(lambda: _maps(origin.denoiser, position, kinds)), show)
+            self.mapping.start(once(lambda: _maps(origin.denoiser, position)), show)
 
     def _check(self) -> None:
         origin = self.origin
@@ -140,7 +140,7 @@ class CheckDock(Dock):
     def _show(self, origin: Origin, position: tuple[int, ...], summary: Summary) -> None:
         self.summary.setText(str(summary))
         self.flagged.setText(summary.flag_sentence)
-        self._remove_flags()
+        remove_aid(self.viewer, self.flags)
         if found := [(time, flag) for time, flags in summary.flags.items() for flag in flags]:
             layout, places = origin.denoiser.layout, np.tile(position, (len(found), 1))
             places[:, layout.image] = [(flag.row, flag.column) for _, flag in found]
@@ -155,19 +155,15 @@ class CheckDock(Dock):
             )
             add_aid(self.viewer, self.flags)
 
-    def _remove_flags(self) -> None:
-        if self.flags is not None and self.flags in self.viewer.layers:
-            self.viewer.layers.remove(self.flags)
-
     def _report(self) -> None:
         if self.origin and (path := ask_to_save(self, "Save the report", "report.html", "Web pages (*.html)")):
             self.checking.start(_reporting(self.origin.denoiser, path), lambda _: show_info("The report is saved."))
 
 
-def _maps(denoiser: Denoiser, position: tuple[int, ...], kinds: list[Any]) -> dict[str, np.ndarray]:
-    from photoncraft.checks.maps import frame_map
+def _maps(denoiser: Denoiser, position: tuple[int, ...]) -> dict[str, np.ndarray]:
+    from photoncraft.checks.maps import frame_maps
 
-    return {kind: frame_map(denoiser, position, kind) for kind in kinds}
+    return frame_maps(denoiser, position)
 
 
 def _summarising(denoiser: Denoiser, position: tuple[int, ...]) -> Task[Summary]:

@@ -39,8 +39,8 @@ def native(widget: Any) -> QWidget:
     return qt
 
 
-def _filled(layout: Any, parts: tuple[Any, ...]) -> QWidget:
-    holder = QWidget()
+def _filled(layout: Any, parts: tuple[Any, ...], holder: QWidget | None = None) -> QWidget:
+    holder = holder or QWidget()
     holder.setLayout(layout)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(5)
@@ -53,8 +53,8 @@ def row(*parts: Any) -> QWidget:
     return _filled(QHBoxLayout(), parts)
 
 
-def column(*parts: Any) -> QWidget:
-    return _filled(QVBoxLayout(), parts)
+def column(*parts: Any, holder: QWidget | None = None) -> QWidget:
+    return _filled(QVBoxLayout(), parts, holder)
 
 
 def form(rows: dict[str, Any]) -> QWidget:
@@ -111,13 +111,11 @@ class ProgressRow(QWidget):
 
     def __init__(self, lane: Lane, label: str = "Cancel", action: Callable[[], object] | None = None) -> None:
         super().__init__()
-        self.bar, self.label, self.started = QProgressBar(), "", 0.0
+        self.bar, self.started = QProgressBar(), 0.0
         self.button = button(label, "Stop what is running.", action or lane.cancel)
         self.button.native.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self.words = text()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(column(row(self.bar, self.button), self.words))
+        column(row(self.bar, self.button), self.words, holder=self)
         self.bar.setTextVisible(False)
         self.hide()
         lane.busy_changed.connect(self._reset)
@@ -166,6 +164,11 @@ class Dock(QScrollArea):
     def listen(self, signal: Any, handler: Callable[..., object]) -> None:
         signal.connect(handler)
         self._listening.append((signal, handler))
+
+    def follow_layers(self, handler: Callable[..., object]) -> None:
+        events = self.viewer.layers.events
+        for signal in (events.inserted, events.removed, events.renamed):
+            self.listen(signal, handler)
 
     def follow_theme(self, *plots: Any) -> None:
         def apply(_: object = None) -> None:

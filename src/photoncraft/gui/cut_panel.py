@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from magicgui import widgets
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from photoncraft.gui.controls import button, column, row, text
 from photoncraft.gui.histogram import Histogram
@@ -39,10 +39,8 @@ class CutPanel(QWidget):
         self.auto = button("Auto", "Drop just enough that the mean of the rest meets the peak.", self._use_automatic)
         tooltip = "A good target shows the same scene as its input, so that their difference is only noise."
         self.panes = Panes(("Input", "Target", "Difference"), rows=2, side=92, tooltip=tooltip)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(
-            column(self.histogram, row(self.slider, self.field, self.auto), self.count, self.panes, self.captions)
+        column(
+            self.histogram, row(self.slider, self.field, self.auto), self.count, self.panes, self.captions, holder=self
         )
         self.histogram.dragged.connect(self._slide_to)
         self.histogram.bin_clicked.connect(self._show_bin)

@@ -91,8 +91,7 @@ class DenoiseDock(Dock):
             control.changed.connect(lambda: self._settle())
         self.live.changed.connect(self._update_preview)
         self.running.busy_changed.connect(self._update_buttons)
-        for event in ("inserted", "removed", "renamed"):
-            self.listen(getattr(self.viewer.layers.events, event), self._layers_changed)
+        self.follow_layers(self._layers_changed)
         self.listen(self.viewer.dims.events.point, self._show_noise)
         self.listen(self.session.model_added, self._adopt)
         self.follow_theme(self.noise.plot)

@@ -9,7 +9,7 @@ import numpy as np
 from napari.layers import Image
 from napari.utils.colormaps import Colormap
 
-from photoncraft.gui.frame_layer import add_aid
+from photoncraft.gui.frame_layer import add_aid, remove_aid
 
 if TYPE_CHECKING:
     from photoncraft.patchcraft.pairs import Pairs
@@ -49,5 +49,4 @@ class DroppedOverlay:
         self.layer.refresh(thumbnail=False, extent=False)
 
     def remove(self) -> None:
-        if self.layer in self.viewer.layers:
-            self.viewer.layers.remove(self.layer)
+        remove_aid(self.viewer, self.layer)

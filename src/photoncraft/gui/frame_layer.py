@@ -23,10 +23,10 @@ def attributes(layer: Image, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(layer, name) for name in names}
 
 
-def position_in(viewer: napari.Viewer, layer: Image, point: Any = None) -> tuple[int, ...]:
-    """The index on each of the layer's axes at a point of the world; by default where the sliders stand."""
+def position_in(viewer: napari.Viewer, layer: Image) -> tuple[int, ...]:
+    """The index on each of the layer's axes where the sliders stand."""
     shape = layer.level_shapes[0][: layer.ndim]
-    index = np.round(layer.world_to_data(viewer.dims.point if point is None else point)).astype(int)
+    index = np.round(layer.world_to_data(viewer.dims.point)).astype(int)
     return (*index.clip(0, shape - 1).tolist(), *[0] * layer.rgb)
 
 
@@ -51,8 +51,7 @@ class FrameLayer:
 
     def remove(self) -> None:
         layer, self.layer = self.layer, None
-        if layer is not None and layer in self.viewer.layers:
-            self.viewer.layers.remove(layer)
+        remove_aid(self.viewer, layer)
 
     def show(self, raw: Image, denoiser: Denoiser, position: tuple[int, ...], frame: np.ndarray, **look: Any) -> Image:
         """`frame` is (colours, Y, X). Without a `look` of its own, it takes the raw layer's."""
@@ -81,6 +80,12 @@ def add_aid(viewer: napari.Viewer, layer: Any) -> None:
     session_of(viewer).aids.add(layer)
     viewer.add_layer(layer)
     viewer.layers.selection = selected
+
+
+def remove_aid(viewer: napari.Viewer, layer: Any) -> None:
+    """Unless there is none, or the user has removed it."""
+    if layer is not None and layer in viewer.layers:
+        viewer.layers.remove(layer)
 
 
 def _as_displayed(

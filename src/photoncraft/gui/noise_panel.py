@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from magicgui import widgets
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from photoncraft.gui.controls import button, column, folded, form, text
 from photoncraft.gui.plots import BLUE, RED, Plot
@@ -50,9 +50,7 @@ class NoisePanel(QWidget):
         self.details = folded(
             "Noise fit and camera values", "How the noise was measured.", self.plot, self.is_known, self.fields
         )
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(column(self.line, self.offer, self.details))
+        column(self.line, self.offer, self.details, holder=self)
         self.offer.hide()
         self.is_known.native.toggled.connect(self.fields.setEnabled)
         for control in (self.is_known, self.unit, self.gain, self.offset, self.read_noise):

@@ -60,8 +60,7 @@ class RetrainDock(Dock):
         self.cut.changed.connect(pace.throttle)
         self.overlay.changed.connect(self._update_overlays)
         self.layers.changed.connect(self._update_buttons)
-        for event in ("inserted", "removed", "renamed"):
-            self.listen(getattr(self.viewer.layers.events, event), self._layers_changed)
+        self.follow_layers(self._layers_changed)
         self.follow_theme(self.cut.histogram, self.cut.panes, self.curve, self.comparison)
         self._layers_changed()
 

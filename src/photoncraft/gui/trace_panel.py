@@ -10,7 +10,7 @@ from magicgui import widgets
 from napari.layers import Image, Labels, Shapes
 from napari.utils.notifications import show_info
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from photoncraft.checks.traces import Traces, computed, stored, trace
 from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, column, row, text
@@ -35,10 +35,8 @@ class TracePanel(QWidget):
         self.retrace = button("Trace", "Trace the regions again, after drawing more.", self.trace)
         self.export = button("Export CSV…", "Save raw and denoised traces as a table.", self._export)
         self.plot, self.caption = Plot("Frame", "Counts", 150, "Grey is raw, and colour is denoised."), text()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(
-            column(self.source, self.plot, self.caption, ProgressRow(self.lane), row(self.retrace, self.export))
+        column(
+            self.source, self.plot, self.caption, ProgressRow(self.lane), row(self.retrace, self.export), holder=self
         )
         self.export.enabled = False
         self.rest = QTimer(self)
@@ -47,8 +45,7 @@ class TracePanel(QWidget):
         self.rest.timeout.connect(self.trace)
         self.source.changed.connect(lambda: self.trace())
         dock.listen(self.viewer.cursor.events.position, self._cursor_moved)
-        for event in ("inserted", "removed", "renamed"):
-            dock.listen(getattr(self.viewer.layers.events, event), self._layers_changed)
+        dock.follow_layers(self._layers_changed)
         dock.follow_theme(self.plot)
 
     def _sources(self, _: object = None) -> list[tuple[str, Any]]:

@@ -98,7 +98,7 @@ class _Requests:
         self.request = None
 
 
-def once(work: Callable[[], Any], label: str = "") -> Task[Any]:
+def once(work: Callable[[], Any]) -> Task[Any]:
     """A plain function as a task."""
-    yield Progress(label, 0, 0)
+    yield Progress("", 0, 0)
     return work()
