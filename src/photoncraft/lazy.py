@@ -15,6 +15,12 @@ def plane_keys(shape: Sequence[int], whole: Sequence[int]) -> Iterator[Key]:
     return itertools.product(*([slice(None)] if axis in whole else range(n) for axis, n in enumerate(shape)))
 
 
+def full_key(outer: Sequence[int], whole: Sequence[int], filler: Any = slice(None)) -> tuple[Any, ...]:
+    """From the indices that a `fetch` gets, one for every axis: `filler` on those in `whole`."""
+    indices = iter(outer)
+    return tuple(filler if axis in whole else next(indices) for axis in range(len(outer) + len(whole)))
+
+
 class LazyArray:
     """Indexes as NumPy does. `fetch` gets an integer for each axis outside `whole`, and returns that plane."""
 
@@ -55,3 +61,14 @@ class LazyArray:
     def _order(self, shape: tuple[int, ...]) -> Iterator[Any]:
         """The order in which planes are best fetched."""
         return plane_keys(shape, self.whole)
+
+
+def stacked(shape: Sequence[int], like: Any, part_at: Callable[[tuple[int, ...]], Any]) -> LazyArray:
+    """A grid of arrays, each with the shape and type of `like`, as one."""
+    at_once = range(0 if isinstance(like, np.ndarray) else like.ndim - 2, like.ndim)  # on disk, a plane at a time
+    whole, split = like.whole if isinstance(like, LazyArray) else at_once, len(shape)
+
+    def fetch(index: tuple[int, ...]) -> np.ndarray:
+        return part_at(index[:split])[full_key(index[split:], whole)]
+
+    return LazyArray((*shape, *like.shape), like.dtype, [axis + split for axis in whole], fetch)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from photoncraft.axes import Layout
-from photoncraft.lazy import LazyArray, plane_keys
+from photoncraft.lazy import LazyArray, full_key, plane_keys
 from photoncraft.stack import Stack, as_stack
 
 
@@ -29,8 +29,7 @@ def without_pattern(stack: Stack, layout: Layout, pattern: np.ndarray) -> Stack:
         raise ValueError(f"The dark frame is {pattern.shape} pixels but the images are {shape}. They must match.")
 
     def fetch(index: tuple[int, ...]) -> np.ndarray:
-        outer = iter(index)
-        raw = stack[tuple(slice(None) if axis in image else next(outer) for axis in range(stack.ndim))]
+        raw = stack[full_key(index, image)]
         brightest = raw == raw.max()
         # Zero fill and saturation do not carry the pattern, and must stay recognisable.
         return np.where((raw == 0) | (brightest & (brightest.sum() > 2)), raw, raw - pattern).astype("f4")

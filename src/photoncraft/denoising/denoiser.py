@@ -22,7 +22,7 @@ from photoncraft.denoising.frames import Units
 from photoncraft.denoising.window import POOLS, Pool
 from photoncraft.devices import Device, choose_device
 from photoncraft.files import PathLike
-from photoncraft.lazy import Key, LazyArray
+from photoncraft.lazy import Key, LazyArray, full_key
 from photoncraft.models.catalogue import DEFAULT, load_model
 from photoncraft.models.model import Model
 from photoncraft.noise.calibration import noise_for
@@ -236,8 +236,7 @@ class _FrameArray(LazyArray):
 
     def __init__(self, denoiser: Denoiser, compute: Callable[[tuple[int, ...]], np.ndarray]) -> None:
         def fetch(index: tuple[int, ...]) -> np.ndarray:
-            outer = iter(index)
-            position = tuple(0 if axis in self.whole else next(outer) for axis in range(self.ndim))
+            position = full_key(index, self.whole, 0)
             return denoiser.movie_at(position).in_stack_order(compute(position))
 
         super().__init__(denoiser.layout.shape, "f4", denoiser.frame_axes, fetch)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from photoncraft.axes import Layout
-from photoncraft.lazy import LazyArray
+from photoncraft.lazy import LazyArray, full_key, stacked
 from photoncraft.stack import Stack
 
 TIFF_ORDER, ZARR_ORDER = "RTZCYXS", "RTCZYX"  # R counts a file's series
@@ -61,8 +61,7 @@ def as_written(stack: Stack) -> Stack:
     whole = sorted(arrangement.plane_axes)
 
     def fetch(outer: tuple[int, ...]) -> np.ndarray:
-        indices = iter(outer)
-        place = arrangement.place([0 if axis in whole else next(indices) for axis in range(len(layout.shape))])
+        place = arrangement.place(full_key(outer, whole, 0))
         plane = stack[tuple(place.get(letter, slice(None)) for letter in stack.axes)]
         in_file_order = plane.reshape([layout.shape[axis] for axis in arrangement.plane_axes])
         return in_file_order.transpose(np.argsort(arrangement.plane_axes))
@@ -80,12 +79,6 @@ def joined(stacks: list[Stack], letter: str) -> list[Stack]:
     kinds = [(stack.shape, stack.dtype, stack.axes, stack.scale, stack.channel_names) for stack in stacks]
     if len(stacks) == 1 or letter in first.axes.replace("?", "") or any(kind != kinds[0] for kind in kinds):
         return stacks
-    whole = first.data.whole if isinstance(first.data, LazyArray) else [first.ndim - 2, first.ndim - 1]
-
-    def fetch(index: tuple[int, ...]) -> np.ndarray:
-        outer = iter(index[1:])
-        return stacks[index[0]][tuple(slice(None) if axis in whole else next(outer) for axis in range(first.ndim))]
-
-    data = LazyArray((len(stacks), *first.shape), first.dtype, [axis + 1 for axis in whole], fetch)
+    data = stacked([len(stacks)], first.data, lambda index: stacks[index[0]])
     sources = tuple(dict.fromkeys(source for stack in stacks for source in stack.sources))
     return [replace(first, data=data, axes=letter + first.axes, sources=sources)]

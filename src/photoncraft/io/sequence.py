@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from photoncraft.axes import UNLABELLED
-from photoncraft.lazy import LazyArray
+from photoncraft.lazy import stacked
 from photoncraft.stack import Stack
 
 _WORDS = {"t": "T", "time": "T", "frame": "T", "z": "Z", "slice": "Z", "c": "C", "ch": "C", "channel": "C", "w": "C"}
@@ -46,11 +46,6 @@ def read_sequence(files: list[Path], read: Callable[[Path], Stack]) -> Stack:
             raise ValueError(f"{ordered[number].name} is {stack.shape} {stack.dtype}, unlike the frames before it")
         return stack
 
-    whole = first.data.whole if isinstance(first.data, LazyArray) else range(first.ndim)
-
-    def fetch(index: tuple[int, ...]) -> np.ndarray:
-        inner, number = iter(index[len(shape) :]), np.ravel_multi_index(index[: len(shape)], shape) if shape else 0
-        return opened(int(number))[tuple(slice(None) if axis in whole else next(inner) for axis in range(first.ndim))]
-
-    data = LazyArray((*shape, *first.shape), first.dtype, [axis + len(shape) for axis in whole], fetch)
+    numbering = np.arange(len(ordered)).reshape(shape)
+    data = stacked(shape, first.data, lambda index: opened(int(numbering[index])))
     return replace(first, data=data, axes=axes + first.axes, name="", sources=(), record={})

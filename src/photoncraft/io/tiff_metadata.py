@@ -36,7 +36,7 @@ def describe(tiff: TiffFile, series: TiffPageSeries, image: ElementTree.Element 
         steps = {axis: (stk.get(f"{axis}Calibration"), stk.get("CalibrationUnits")) for axis in "XY"}
         steps["Z"] = np.mean(stk.get("ZDistance", 0)), stk.get("CalibrationUnits")
     elif imagej := tiff.imagej_metadata:
-        steps, text = _from_imagej(imagej, series) or steps, str(imagej.get("Info", ""))
+        steps, text = _from_imagej(imagej, series), str(imagej.get("Info", ""))
         labels, channels = imagej.get("Labels", []), imagej.get("channels", 1)
         labels = [labels] if isinstance(labels, str) else labels
         names = labels[:channels] if labels == labels[:channels] * (len(labels) // channels) else []
