@@ -3,17 +3,20 @@
 Each clip's first ten frames train. The middle of its last frame, which no burst reaches, is scored.
 """
 
+import itertools
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from common import heading, mean, parser, picture, psnr, row
-from peers import gaussian_bm3d, remember
 from scipy import ndimage
 
 import photoncraft as pc
 
 PATCH_SIZES = {(10, 3): 37, (20, 4): 45}  # by sigma and k, from the paper's Table 3
 SIGMA_FACTORS = (1, 2, 3, 4)  # for BM3D
+NETWORKS, PAIRS = ("unet-rgb", "dncnn-rgb"), 6000
 SCORED = np.s_[-120:120, -160:160]
 
 
@@ -24,45 +27,48 @@ def middle(frame: np.ndarray) -> np.ndarray:
     return frame[rows, columns]
 
 
-def experiment(clips: list[np.ndarray], sigma: int, k: int, model: str, steps: int) -> None:
-    random = np.random.default_rng([sigma, k])
-    noisy = [x + ndimage.uniform_filter(random.normal(0, sigma * k, x.shape), (1, k, k, 1), mode="wrap") for x in clips]
-    truths, tests = ([middle(clip[-1]) for clip in each] for each in (clips, noisy))
+class Experiment:
+    def __init__(self, clips: list[np.ndarray], sigma: int, k: int) -> None:
+        self.sigma, self.k, random = sigma, k, np.random.default_rng([sigma, k])
+        draws = (random.normal(0, sigma * k, clip.shape) for clip in clips)
+        noise = (ndimage.uniform_filter(white, (1, k, k, 1), mode="wrap") for white in draws)
+        self.noisy = [clip + own for clip, own in zip(clips, noise, strict=True)]
+        self.truths, self.tests = ([middle(clip[-1]) for clip in each] for each in (clips, self.noisy))
 
-    def score(estimates: list[np.ndarray]) -> float:
-        return mean(psnr(estimate, truth, 255) for estimate, truth in zip(estimates, truths, strict=True))
+    def score(self, denoise: Callable[[np.ndarray], np.ndarray]) -> float:
+        return mean(psnr(denoise(test), truth, 255) for test, truth in zip(self.tests, self.truths, strict=True))
 
-    bm3d = [score([remember(gaussian_bm3d)(test, sigma * factor) for test in tests]) for factor in SIGMA_FACTORS]
-    noise = pc.NoiseModel(gain=sigma**2 / 1e4, read_noise=sigma)  # so shallow a line is flat
-    options = {"axes": "TYXS", "recipe": "paper", "noise": noise, "patch": PATCH_SIZES[sigma, k], "count": 1500}
-    pairs = pc.craft_pairs([clip[:10].astype("f4") for clip in noisy], model=model, **options)
-    models = [model, *(pc.retrain(pairs, model=model, s_min=cut, steps=steps) for cut in (None, -np.inf))]
-    networks = [score([pc.denoise(test, axes="YXS", model=one, noise=noise) for test in tests]) for one in models]
-    best = f"{max(bm3d):.2f} ({SIGMA_FACTORS[np.argmax(bm3d)]} sigma)"
-    row(
-        f"`{model}`",
-        sigma,
-        k,
-        steps,
-        f"{np.mean(pairs.scores >= pairs.s_min):.0%}",
-        score(tests),
-        bm3d[0],
-        best,
-        *networks,
-    )
+    def bm3d(self) -> None:
+        from peers import gaussian_bm3d, remember  # the networks' table needs no BM3D
+
+        scores = [self.score(partial(remember(gaussian_bm3d), sigma=self.sigma * factor)) for factor in SIGMA_FACTORS]
+        best = f"{max(scores):.2f} ({SIGMA_FACTORS[np.argmax(scores)]} sigma)"
+        row(self.sigma, self.k, self.score(np.asarray), scores[0], best)
+
+    def network(self, model: str, steps: int) -> None:
+        noise = pc.NoiseModel(gain=self.sigma**2 / 1e4, read_noise=self.sigma)  # so shallow a line is flat
+        options = {"recipe": "paper", "noise": noise, "patch": PATCH_SIZES[self.sigma, self.k], "count": PAIRS}
+        pairs = pc.craft_pairs([clip[:10].astype("f4") for clip in self.noisy], axes="TYXS", model=model, **options)
+        models = [model, *(pc.retrain(pairs, model=model, s_min=cut, steps=steps) for cut in (None, -np.inf))]
+        scores = [self.score(partial(pc.denoise, axes="YXS", model=one, noise=noise)) for one in models]
+        kept = f"{np.mean(pairs.scores >= pairs.s_min):.0%}"
+        row(f"`{model}`", self.sigma, self.k, kept, *scores, scores[1] - scores[0])
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--model", default="unet-rgb")
-    options.add_argument("--steps", type=int, default=240)
+    options.add_argument("--only", choices=("bm3d", *NETWORKS))
+    options.add_argument("--steps", type=int, default=2000)
     options.add_argument("--sigma", type=int, choices=(10, 20), help="run one setting only")
     arguments = options.parse_args()
     folders: list[Path] = sorted((arguments.data / "video").iterdir())
     videos = [np.array([picture(path) for path in sorted(folder.iterdir())], "f8") for folder in folders]
-    heading(
-        "Network", "Sigma", "k", "Steps", "Pairs kept", "Noisy", "BM3D", "Best BM3D", "Start", "Retrained", "No cut"
-    )
-    for sigma, k in PATCH_SIZES:
-        if arguments.sigma in (None, sigma):
-            experiment(videos, sigma, k, arguments.model, arguments.steps)
+    experiments = [Experiment(videos, sigma, k) for sigma, k in PATCH_SIZES if arguments.sigma in (None, sigma)]
+    if arguments.only in (None, "bm3d"):
+        heading("Sigma", "k", "Noisy", "BM3D", "Best BM3D")
+        for experiment in experiments:
+            experiment.bm3d()
+    if arguments.only != "bm3d":
+        heading("Network", "Sigma", "k", "Pairs kept", "Start", "Retrained", "No cut", "Gain")
+        for name, experiment in itertools.product([arguments.only] if arguments.only else NETWORKS, experiments):
+            experiment.network(name, arguments.steps)
