@@ -198,12 +198,14 @@ def test_dask_in_gives_the_streamed_result_lazily(chunks):
     assert np.allclose(lazy.compute(), pc.denoise(noisy, axes="TCYX"), atol=1e-3)
 
 
-def test_a_stack_gives_a_lazy_stack_that_reads_each_frame_once():
-    noisy, reads = counted(still_movie(100, 5, (16, 16))), []
-    stack = pc.Stack(LazyArray(noisy.shape, "u2", (1, 2), lambda at: reads.append(at) or noisy[at]), "TYX")
+@pytest.mark.parametrize("border", [0, 3])
+def test_a_stack_gives_a_lazy_stack_that_reads_each_frame_once(border):
+    noisy, reads = counted(still_movie(100, 5, (16, 16))).astype("f4"), []
+    noisy[:, :border] = np.nan
+    stack = pc.Stack(LazyArray(noisy.shape, "f4", (1, 2), lambda at: reads.append(at) or noisy[at]), "TYX")
     result = pc.denoise(stack, noise=COUNTS)
     assert not reads
-    assert np.allclose(result, pc.denoise(noisy, axes="TYX", noise=COUNTS), atol=1e-4)
+    assert np.allclose(result, pc.denoise(noisy, axes="TYX", noise=COUNTS), atol=1e-4, equal_nan=True)
     assert len(reads) == 100
 
 

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +70,7 @@ class Engine:
         lag = max(noise.lag for noise in units.noise)
         self.offsets = ring_offsets(pool if runner.network.pools_time else "none", lag)
         self.pixels = int(np.prod(movie.frame_shape)) * len(units.noise)
+        self._raw = lru_cache(2 * lag + 2)(movie.frame)  # gaps are filled from neighbours, which are then not read anew
         self._lock, self.window = threading.Lock(), self._new_window()
 
     def _new_window(self) -> Window:
@@ -79,7 +81,7 @@ class Engine:
         nearest = [
             time + offset for ring in self.offsets[:2] for offset in ring if 0 <= time + offset < len(self.movie)
         ]
-        return self.units.prepare(self.movie.frame(time), lambda: map(self.movie.frame, nearest))
+        return self.units.prepare(self._raw(time), lambda: map(self._raw, nearest))
 
     def frame(self, time: int, region: Region = WHOLE) -> Denoised:
         """One frame, or a region of it."""

@@ -26,6 +26,11 @@ def ring_offsets(pool: Pool, step: int, barred: Sequence[int] = ()) -> list[list
     return [[sign * distance for distance in ring if sign] for ring in distances for sign in signs]
 
 
+def _zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """NumPy's cost nothing until they are written to."""
+    return torch.from_numpy(np.zeros(shape, "f4")) if device.type == "cpu" else torch.zeros(shape, device=device)
+
+
 class Window:
     """Holds the photons of a run of frames on the device. A frame is read and converted once, then reused."""
 
@@ -49,7 +54,7 @@ class Window:
 
     def load(self, time: int, frame: Frame) -> None:
         if not len(self.photons):
-            self.photons = torch.from_numpy(np.zeros((self.slots, *frame.counts.shape), "f4")).to(self.device)
+            self.photons = _zeros((self.slots, *frame.counts.shape), self.device)
         slot = self.photons[time % self.slots]
         if slot.is_cpu:  # in NumPy: after an operation torch's threads spin, and would take a core from the kernels
             zero, photon = self.units.line
