@@ -41,11 +41,12 @@ def with_flashes(batch: Batch, random: Generator) -> Batch:
 
 
 def with_events(batch: Batch, random: Generator) -> Batch:
-    """Spots that flash or rise and decay, in this frame or, so that none leaks in, in one nearby."""
+    """Spots that flash or rise and decay, in this frame or, so that none leaks in, in a ring on either side."""
     shape = len(batch.inputs), 4
-    strengths = 4 * 6 ** random.random(shape) * (random.random(shape) < 0.5)
+    strengths = 4 * 6 ** random.random(shape) * (random.random(shape) < 0.6)
     spots = _spots(batch, 3.5 ** random.random(shape) * 1.1, strengths, random)
-    onsets, lifetimes = random.choice([0, 0, 0, 0, -1, 1, 1, 2], (*shape, 1)), 0.1 * 40 ** random.random((*shape, 1))
+    onsets = random.choice(_DISTANCE[:8], (*shape, 1)) * (random.random((*shape, 1)) < 0.6)
+    lifetimes = 0.1 * 40 ** random.random((*shape, 1))
     since = np.r_[0, _DISTANCE] - onsets
     light = np.einsum("psr,psyx->pryx", ((since >= 0) * np.exp(-since.clip(0) / lifetimes)).astype("f4"), spots)
     batch = _lit(batch, light[:, :1], random)
