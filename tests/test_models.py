@@ -44,6 +44,18 @@ def test_a_format_1_file_gives_the_expected_values(path):
             assert abs(network.pooling(frame, rings)[0].numpy() - expected["pooled"][index]).max() < 1e-3
 
 
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_format_2_file_gives_the_expected_values(fused):
+    network, (photons, wanted) = (
+        pc.load_model(FIXTURES / "format-2.safetensors").network,
+        np.load(FIXTURES / "format-2.npy"),
+    )
+    network.fused = fused
+    with torch.no_grad():
+        estimate = network.for_inference()(torch.from_numpy(photons)[None, None], None).photons
+    assert abs(estimate.numpy() - wanted).max() < 1e-3
+
+
 def test_the_public_call_gives_the_expected_still():
     expected = np.load(FIXTURES / "expected.npz")
     clean = pc.denoise(expected["photons"][21], model=FORMAT_1, noise=pc.NoiseModel(gain=1))
@@ -64,11 +76,12 @@ def test_fused_inference_equals_the_definition_at_any_shape_and_light(seed):
 
 
 @pytest.mark.parametrize("name", ["trdpd", "trdpd-7x7-peak4", "an odd number of filters"])
-@pytest.mark.parametrize("shape", [(36, 44), (20, 16)])
-def test_the_fused_backward_pass_equals_autograd(name, shape):
+@pytest.mark.parametrize(("shape", "has_share_for_each_scale"), [((36, 44), True), ((20, 16), False)])
+def test_the_fused_backward_pass_equals_autograd(name, shape, has_share_for_each_scale):
     network = pc.load_model(name).network if name in SHIPPED else Trdpd(3, 7, 2, 2, None, False)
     photons = torch.from_numpy(rng().poisson(9 * rng(1).random((2, 1, *shape))) - 0.4).float()
-    share, results = torch.from_numpy(rng(2).uniform(0.1, 1, photons.shape)).float(), []
+    planes = network.config()["scales"] if has_share_for_each_scale else 1
+    share, results = torch.from_numpy(rng(2).uniform(0.1, 1, (2, planes, *shape))).float(), []
     for diffuse in (diffusion.diffuse, diffusion_cpu.diffuse):
         leaves = [x.detach().clone().requires_grad_() for x in (photons, share, *network.diffusion())]
         loss = (diffuse(*leaves[:2], diffusion.Weights(*leaves[2:]), network.level) - 3).square().mean()
@@ -107,6 +120,13 @@ def test_every_shipped_model_denoises(name):
     assert model.card["pretraining"]["recipe"] == name
 
 
+@pytest.mark.parametrize("name", ["unet-rgb", "dncnn-rgb"])
+def test_a_colour_network_keeps_each_channels_own_detail(name):
+    light = 20 + 600 * np.stack([blobs((64, 64), sigma=1, seed=seed) for seed in range(3)], -1)
+    noisy = counted(light)
+    assert decibels(noisy - light, pc.denoise(noisy, model=name, noise=pc.NoiseModel(gain=1)) - light) > 1
+
+
 def test_the_weights_fit_in_the_wheel():
     assert sum(path.stat().st_size for path in WEIGHTS.iterdir()) < 14e6
 
@@ -140,7 +160,7 @@ def test_bad_model_files_say_what_is_wrong(tmp_path):
         ("cut short", lambda: path.write_bytes(FORMAT_1.read_bytes()[:-100])),
         ("not a model file", lambda: torch.save(arrays, path)),
         ("another program", lambda: save_file(arrays, path)),
-        ("newer", lambda: save_file(arrays, path, {"photoncraft": json.dumps(header | {"format": 2})})),
+        ("newer", lambda: save_file(arrays, path, {"photoncraft": json.dumps(header | {"format": 3})})),
         ("damaged", lambda: save_file({"x": torch.ones(1)}, path, {"photoncraft": json.dumps(header)})),
         ("no model file", path.unlink),
     ):

@@ -82,9 +82,11 @@ def test_no_checkerboard_and_a_bead_keeps_its_width():
     clean = pc.denoise(counted(5 + 300 * bead)) - 5
     near, offsets = clean[42:55, 42:55].sum(0), np.arange(-6, 7)
     assert np.sqrt(np.average(offsets**2, weights=near)) == pytest.approx(1.5, rel=0.05)
-    power = abs(np.fft.fft2(pc.denoise(counted(np.full((96, 96), 5))))) ** 2
+    flats = pc.denoise(counted(np.full((24, 96, 96), 5)), axes="QYX")
+    tapered = (flats - 5) * np.outer(np.hanning(96), np.hanning(96))  # or the edges would leak along the axes
+    power = (abs(np.fft.fft2(tapered)) ** 2).mean(0)
     for at in ((48, 48), (48, 0), (0, 48)):
-        assert power[at] < 10 * np.roll(power, np.subtract(4, at), (0, 1))[:9, :9].mean()
+        assert power[at] < 3 * np.roll(power, np.subtract(4, at), (0, 1))[:9, :9].mean()
 
 
 def test_two_halves_match_the_whole_away_from_the_cut():
@@ -109,7 +111,7 @@ def test_row_offsets_shrink_after_retraining():
     noisy = counted(light) + rng(1).normal(0, 2, (6, 256, 1))
     before, after = (pc.denoise(noisy, model=m) - light for m in ("trdpd", pc.retrain(noisy, steps=100, count=600)))
     assert rms(after.mean(2)) < 0.98 * rms(before.mean(2)) < 0.25 * 2
-    assert decibels(before, after) > 0.5
+    assert rms(after) < min(0.465, 0.97 * rms(before))
 
 
 def test_retraining_helps_on_registered_frames():

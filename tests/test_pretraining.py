@@ -1,3 +1,6 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tifffile
@@ -46,13 +49,12 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(folder, tmp_path, monkeyp
         return pretrain.pretraining("trdpd-5x5-peak4", [folder], **{"steps": 6} | options)
 
     broken = run(checkpoint=tmp_path / "checkpoint")
-    for _ in range(4):
-        next(broken)
+    next(report for report in broken if report.detail and report.detail.number == 3)
     with pytest.raises(ValueError, match="other settings"):
         finish(run(checkpoint=tmp_path / "checkpoint", steps=7))
     reports = []
     resumed = finish(run(checkpoint=tmp_path / "checkpoint"), reports.append)
-    assert ([report.detail.number for report in reports[1:]], resumed.weights_hash) == (
+    assert ([report.detail.number for report in reports if report.detail], resumed.weights_hash) == (
         [4, 5, 6],
         finish(run()).weights_hash,
     )
@@ -67,15 +69,21 @@ def test_a_colour_network_starts_from_the_grey_one(folder):
         finish(pretrain.pretraining("dncnn", [folder], start="unet"))
 
 
+def test_a_start_without_the_texture_network_begins_as_it_was(folder):
+    start, noisy = pc.load_model(Path(__file__).with_name("data") / "format-1.safetensors"), counted(8 * blobs())
+    model = finish(pretrain.pretraining("trdpd", [folder], steps=1, rate=1e-9, start=start))
+    assert model.network.texture
+    assert np.allclose(pc.denoise(noisy, model=model), pc.denoise(noisy, model=start), atol=1e-3)
+
+
 def test_the_simulated_detector_gives_variance_about_equal_to_the_mean():
-    is_still = np.arange(200) < 50
-    noisy, counts, clean = expose(torch.ones(200, 13, 48, 48), is_still, rng())
+    noisy, counts, clean = expose(torch.ones(200, 13, 48, 48), rng())
     level = clean.mean((1, 2, 3))
     for ring, own in ((0, slice(None)), (12, counts[:, 12].flatten() == 16)):
         ratio = noisy[:, ring].var((1, 2)) * counts[:, ring].flatten() / level
         assert ratio[own].median() == pytest.approx(1, abs=0.06)
         assert noisy[own, ring].mean((1, 2)).numpy() == pytest.approx(level[own].numpy(), rel=0.15)
-    assert not noisy[is_still, 1:].any()
+    assert not noisy[counts[..., 0, 0] == 0].any()
     assert (counts[:, 0] == 1).all()
     assert counts.sum(1).max() == 65
 
@@ -94,6 +102,12 @@ def test_crops_are_turned_pieces_of_one_image_and_folders_count_alike():
 def test_impossible_settings_are_refused(folder, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         finish(pretrain.pretraining("unet", [folder], **options))
+
+
+def test_images_that_would_fill_the_memory_are_refused(folder, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=300_000))
+    with pytest.raises(ValueError, match="free memory"):
+        finish(pretrain.pretraining("unet", [folder]))
 
 
 def test_a_folder_without_images_is_refused(tmp_path):

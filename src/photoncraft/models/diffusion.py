@@ -39,20 +39,22 @@ def poisson_step(v: Tensor, f: Tensor, weight: Tensor, lam: Tensor) -> Tensor:
 
 
 def diffuse(f: Tensor, share: Tensor, weights: Weights, level: float | None, flux: Flux = flux) -> Tensor:
-    """Denoise photons (batch, 1, Y, X) whose variance is `share` times their mean.
+    """Denoise photons (batch, 1, Y, X) whose variance is `share` times their mean: one plane, or one for each scale.
 
     Sides are multiples of the coarsest scale's pixel. A constant `level` for the local mean gives the paper's model.
     """
     stages, scales, _, size, _ = weights.kernels.shape
     margin, inner = size - 1, slice(size // 2, -(size // 2))
 
-    def pyramid(planes: Tensor) -> list[Tensor]:
-        return [mirror(F.avg_pool2d(planes, 1 << scale), margin, margin, margin, margin) for scale in range(scales)]
+    def shrunk(planes: Tensor, scale: int) -> Tensor:
+        return mirror(F.avg_pool2d(planes, 1 << scale) if scale else planes, margin, margin, margin, margin)
 
-    shares, u = [F.avg_pool2d(padded, size, 1) for padded in pyramid(share)], f
+    each, u = share.expand(-1, scales, -1, -1).split(1, 1), f
+    shares = [F.avg_pool2d(shrunk(plane, scale), size, 1) for scale, plane in enumerate(each)]
     for stage in range(stages):
         total = None
-        for scale, padded in reversed(list(enumerate(pyramid(u)))):
+        for scale in reversed(range(scales)):
+            padded = shrunk(u, scale)
             if level:
                 mean = torch.full_like(shares[scale], level)
             else:

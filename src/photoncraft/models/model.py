@@ -14,7 +14,7 @@ from photoncraft.models.cnn import DnCNN, UNet
 from photoncraft.models.network import Network
 from photoncraft.models.trdpd import Trdpd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARCHITECTURES: dict[str, type[Network]] = {kind.architecture: kind for kind in (Trdpd, UNet, DnCNN)}
 
 

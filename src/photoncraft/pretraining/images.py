@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import psutil
 import tifffile
 import torch
 from numpy.random import Generator
@@ -10,20 +11,31 @@ from PIL import Image
 from torch import Tensor
 
 from photoncraft.models.planes import mirrored
+from photoncraft.progress import Progress, Task
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
 SMALLEST_SIDE = 64
 
 
-def load_images(folder: Path, channels: int = 1) -> list[Tensor]:
-    """Every image under a folder as (channels, Y, X), its brightest value 1. Each plane of a stack is an image."""
-    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.name[0] != ".")
-    images = [image for path in paths for image in _planes(path, channels)]
-    usable = [image for image in images if min(image.shape[1:]) >= SMALLEST_SIDE and 0 < image.max() < np.inf]
-    if not usable:
-        kind = "colour images" if channels == 3 else "images"
-        raise ValueError(f"{folder} holds no PNG, JPEG or TIFF {kind} of at least {SMALLEST_SIDE} pixels a side.")
-    return [torch.from_numpy(np.maximum(image, 0) / image.max()) for image in usable]
+def reading_images(folders: list[Path], channels: int) -> Task[list[list[Tensor]]]:
+    """Each folder's images as (channels, Y, X), their brightest value 1. Each plane of a stack is an image."""
+    room, found = psutil.virtual_memory().available // 3, []
+    for folder in folders:
+        paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.name[0] != ".")
+        images: list[Tensor] = []
+        for number, path in enumerate(paths):
+            yield Progress(f"Reading {folder.name}", number, len(paths))
+            for image in _planes(path, channels):
+                if min(image.shape[1:]) >= SMALLEST_SIDE and 0 < image.max() < np.inf:
+                    images.append(torch.from_numpy(np.maximum(image, 0) / image.max()))
+                    room -= image.nbytes
+            if room < 0:
+                raise ValueError(f"The images up to {path} fill a third of the free memory. Train on fewer.")
+        if not images:
+            kind = "colour images" if channels == 3 else "images"
+            raise ValueError(f"{folder} holds no PNG, JPEG or TIFF {kind} of at least {SMALLEST_SIDE} pixels a side.")
+        found.append(images)
+    return found
 
 
 def _planes(path: Path, channels: int) -> list[np.ndarray]:

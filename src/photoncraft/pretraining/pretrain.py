@@ -18,7 +18,6 @@ from photoncraft.models.catalogue import load_model
 from photoncraft.models.cnn import BiasFree
 from photoncraft.models.model import Model
 from photoncraft.models.network import Network, Rings
-from photoncraft.pretraining.images import load_images
 from photoncraft.pretraining.recipes import RECIPES, Material
 from photoncraft.progress import Progress, Task
 from photoncraft.training.loop import Budget, Trainer, trapezoid
@@ -45,8 +44,8 @@ def pretraining(
     plan, where = RECIPES[recipe], choose_device(device).torch
     steps, rate = plan.steps if steps is None else steps, plan.rate if rate is None else rate
     batch = plan.batch if batch is None else batch
-    if not 1 <= batch <= LARGEST_BATCH or not 0 < rate <= 1:
-        raise ValueError(f"batch must be from 1 to {LARGEST_BATCH}, and rate above 0 and at most 1.")
+    if not 2 <= batch <= LARGEST_BATCH or not 0 < rate <= 1:
+        raise ValueError(f"batch must be from 2 to {LARGEST_BATCH}, and rate above 0 and at most 1.")
     budget, origin = Budget(steps), load_model(start) if start else None
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
@@ -64,9 +63,8 @@ def pretraining(
     trainer = Trainer(network.to(where), Optimiser(network, "soap"), trapezoid(rate, 50), partial(_loss, network))
     if checkpoint and checkpoint.exists():
         trainer.restore(_read_checkpoint(checkpoint, settings))
-    yield Progress("Preparing the images", 0, 0)
     workshop = where if where.type == "cuda" else CPU.torch  # Apple GPUs cannot draw Poisson noise
-    draw = plan.batches(Material([load_images(folder, network.channels) for folder in folders], batch, steps, workshop))
+    draw = yield from plan.batches(Material(folders, network.channels, batch, steps, workshop))
     saved_at = time.monotonic()
     for step in trainer.run(
         lambda step: [part.to(where) for part in draw(np.random.default_rng([seed, step]))], budget
@@ -82,7 +80,10 @@ def pretraining(
 def _loss(network: Network, noisy: Tensor, clean: Tensor, floor: Tensor, *rings: Tensor) -> Tensor:
     """The mean error in dB, so that every light level counts alike."""
     with torch.autocast("cuda", torch.bfloat16, enabled=noisy.is_cuda and network.is_blind, cache_enabled=False):
-        estimate = network(noisy, Rings(*rings) if rings else None).photons
+        pooled = len(rings[0]) if rings else 0
+        estimate = network(noisy[pooled:]).photons
+        if rings:
+            estimate = torch.cat([network(noisy[:pooled], Rings(*rings)).photons, estimate])
     return 10 * ((estimate - clean).square().mean((1, 2, 3)) + floor).log10().mean()
 
 
@@ -96,7 +97,7 @@ def _start_from(network: Network, origin: Model) -> None:
             is_input = own.shape[1] == 3
             colour = own - own.mean(int(is_input), keepdim=True)  # random, so that colour has something to learn from
             weights[name] = given[name] / (3 if is_input else 1) + 0.3 * given[name].std() * colour / colour.std()
-        else:
+        elif not name.startswith("texture."):  # a start without that network gets one that changes nothing yet
             raise ValueError(f"{origin.name} has another architecture than this recipe, so cannot be its start.")
     network.load_weights(weights)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,19 +18,21 @@ from photoncraft.models.network import Network
 from photoncraft.models.trdpd import Trdpd
 from photoncraft.pretraining.chance import Chance, generator_on, sent
 from photoncraft.pretraining.detector import expose, window_of
-from photoncraft.pretraining.images import Bank
+from photoncraft.pretraining.images import Bank, reading_images
 from photoncraft.pretraining.scenes import SIDE, clip
+from photoncraft.progress import Progress, Task
 
-MOST_CLIPS, USES = 6000, 40  # a clip is kept, at 0.24 MB, and exposed anew about this many times or more
-STILLS, FRESH_STILLS = 0.55, 0.4  # shares of a batch: with no neighbours, and of those cut straight from the images
-CROP = 64
+MOST_CLIPS, USES = 6000, 20  # a clip is kept, at 0.24 MB, and exposed anew about this many times or more
+FRESH_STILLS = 0.7  # the share of stills that are cut straight from the images, not from clips
 
-# Noisy, clean, the squared error below which a crop has nothing more to teach, and any rings' means and counts.
+# Noisy, clean, the squared error below which a crop has nothing more to teach, and the rings' means and counts
+# of as many of the first crops as have any.
 Batches = Callable[[Generator], tuple[Tensor, ...]]
 
 
 class Material(NamedTuple):
-    folders: list[list[Tensor]]
+    folders: list[Path]
+    channels: int
     batch: int
     steps: int
     device: torch.device
@@ -38,27 +41,28 @@ class Material(NamedTuple):
 @dataclass(frozen=True)
 class Recipe:
     network: Callable[[], Network]
-    batches: Callable[[Material], Batches]
+    batches: Callable[[Material], Task[Batches]]
     steps: int
     batch: int
     rate: float
 
 
-def _poisson_stills(peak: int, material: Material) -> Batches:
-    bank = Bank(material.folders, material.device)
+def _poisson_stills(peak: int, material: Material) -> Task[Batches]:
+    bank = Bank((yield from reading_images(material.folders, material.channels)), material.device)
 
     def draw(random: Generator) -> tuple[Tensor, ...]:
-        clean = peak * bank.crops(material.batch, CROP, random)
+        clean = peak * bank.crops(material.batch, 64, random)
         return torch.poisson(clean, generator_on(clean.device, random)), clean, sent(2e-3 * peak**2, clean)
 
     return draw
 
 
-def _gaussian_stills(material: Material) -> Batches:
-    bank = Bank(material.folders, material.device)
+def _gaussian_stills(material: Material) -> Task[Batches]:
+    bank = Bank((yield from reading_images(material.folders, material.channels)), material.device)
 
     def draw(random: Generator) -> tuple[Tensor, ...]:
-        clean = bank.crops(material.batch, CROP, random)
+        clean = bank.crops(material.batch, 40, random)
+        clean = _with_composites(clean, random) if material.channels > 1 else clean
         sigma = sent(random.uniform(1, 55, (len(clean), 1, 1, 1)) / 255, clean)
         noise = torch.randn(clean.shape, generator=generator_on(clean.device, random), device=clean.device)
         return clean + sigma * noise, clean, sent(4e-4, clean)
@@ -66,34 +70,53 @@ def _gaussian_stills(material: Material) -> Batches:
     return draw
 
 
-def _time_lapses(material: Material) -> Batches:
+def _with_composites(crops: Tensor, random: Generator) -> Tensor:
+    """A photograph's colours share their detail, and fluorescence channels need not. Some crops get unrelated ones."""
+    chance = Chance(random, (len(crops), 1, 1, 1))
+    unrelated = torch.stack([plane.roll(shift, 0) for shift, plane in enumerate(crops.unbind(1))], 1)
+    brightness = sent(random.random((*crops.shape[:2], 1, 1)) ** 0.5, crops)
+    return crops.lerp(unrelated * brightness, sent(chance.sometimes(0.5) * chance.uniform(0, 2).clip(max=1), crops))
+
+
+def _time_lapses(material: Material) -> Task[Batches]:
+    folders = yield from reading_images(material.folders, material.channels)
+
     def window(number: int) -> Tensor:
         """40% made-up scenes. The folders share the rest equally."""
         chance = Chance(np.random.default_rng(number))
-        folder = material.folders[chance.random.integers(len(material.folders))]
+        folder = folders[chance.random.integers(len(folders))]
         image = None if chance.sometimes(0.4) else folder[chance.random.integers(len(folder))][0].numpy()
         return torch.from_numpy(window_of(clip(chance, image))).half()
 
     count = min(MOST_CLIPS, material.batch * material.steps // USES + 8)
-    clips, stills = Bank([parallel(window, range(count))], material.device), Bank(material.folders, material.device)
+    made: list[Tensor] = []
+    while len(made) < count:
+        yield Progress("Simulating clips", len(made), count)
+        made += parallel(window, range(len(made), count)[:64])
+    clips, stills = Bank([made], material.device), Bank(folders, material.device)
 
     def draw(random: Generator) -> tuple[Tensor, ...]:
-        windows, lot = clips.crops(material.batch, SIDE, random), random.random(material.batch)
-        chance = Chance(random, (material.batch, 1, 1, 1))
-        background, is_fresh = chance.sometimes(0.35) * chance.decades(0.005, 1), lot < FRESH_STILLS
-        fresh = (stills.crops(material.batch, SIDE, random) + sent(background, windows)) / sent(1 + background, windows)
-        windows = fresh.where(sent(is_fresh, windows).view(-1, 1, 1, 1) > 0, windows)
-        noisy, counts, clean = expose(windows, lot < STILLS, random)
-        return noisy[:, :1], clean, 0.002 * clean.mean((1, 2, 3)) + 1e-6, noisy[:, 1:], counts[:, 1:]
+        """Half are frames of time-lapses, and half are stills."""
+        frames, alone = -(-material.batch // 2), material.batch // 2
+        windows, chance = clips.crops(material.batch, SIDE, random), Chance(random, (alone, 1, 1, 1))
+        background = sent(chance.sometimes(0.35) * chance.decades(0.005, 1), windows)
+        fresh = (stills.crops(alone, SIDE, random) + background) / (1 + background)
+        singles = fresh.where(sent(chance.sometimes(FRESH_STILLS), windows) > 0, windows[frames:, :1])
+        movie, still = expose(windows[:frames], random), expose(singles, random)
+        noisy, clean = torch.cat([movie.noisy[:, :1], still.noisy]), torch.cat([movie.clean, still.clean])
+        return noisy, clean, 0.002 * clean.mean((1, 2, 3)) + 1e-6, movie.noisy[:, 1:], movie.counts[:, 1:]
 
     return draw
 
 
-_default = partial(Trdpd, 5, 24, stages=8, scales=3, level=None, pooling=True)
-RECIPES = {DEFAULT: Recipe(_default, _time_lapses, steps=5000, batch=4, rate=5e-3)}
+_default = partial(Trdpd, 5, 24, stages=8, scales=3, level=None, pooling=True, texture=True)
+RECIPES = {DEFAULT: Recipe(_default, _time_lapses, steps=14000, batch=6, rate=3e-3)}
 for _name, (_size, _peak) in PAPER.items():
     _network = partial(Trdpd, _size, _size**2 - 1, stages=8, scales=1, level=_peak / 2, pooling=False)
     RECIPES[_name] = Recipe(_network, partial(_poisson_stills, _peak), steps=2500, batch=8, rate=8e-3)
-for _suffix, _channels in (("", 1), ("-rgb", 3)):
-    RECIPES[f"unet{_suffix}"] = Recipe(partial(UNet, _channels), _gaussian_stills, steps=8000, batch=4, rate=2e-3)
-    RECIPES[f"dncnn{_suffix}"] = Recipe(partial(DnCNN, _channels), _gaussian_stills, steps=6000, batch=2, rate=6e-4)
+RECIPES |= {
+    "unet": Recipe(partial(UNet, 1), _gaussian_stills, steps=8000, batch=8, rate=2e-3),
+    "unet-rgb": Recipe(partial(UNet, 3), _gaussian_stills, steps=11000, batch=8, rate=2e-3),
+    "dncnn": Recipe(partial(DnCNN, 1), _gaussian_stills, steps=6000, batch=4, rate=6e-4),
+    "dncnn-rgb": Recipe(partial(DnCNN, 3), _gaussian_stills, steps=2500, batch=4, rate=6e-4),
+}

@@ -60,6 +60,5 @@ def _track_basis(state: dict[str, Tensor], side: str, covariance: Tensor, turns:
     covariance = state[f"{side}_covariance"].lerp_(covariance, 1 - MEMORY)
     if turns:
         scaled = covariance / (covariance.amax((1, 2), keepdim=True) + 1e-30)
-        # In double precision, as single can fail to converge. Apple GPUs have neither that nor eigh.
-        exact = (scaled if scaled.is_cuda else scaled.cpu()).double()
-        state[side].copy_(torch.linalg.eigh(exact).eigenvectors.float())
+        # On the CPU in double precision: Apple GPUs lack eigh, and single precision can fail to converge.
+        state[side].copy_(torch.linalg.eigh(scaled.cpu().double()).eigenvectors.float())

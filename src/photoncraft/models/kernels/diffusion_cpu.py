@@ -118,20 +118,25 @@ class FusedDiffusion:
         self.lam, self.floors = lam.numpy(force=True), floor.numpy(force=True)
         self.scales, self.zeros, self.margin = self.shape[1], (0.0,) * self.shape[-1], self.shape[-1] - 1
 
-    def _shares(self, share: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
-        shares = np.ones((self.scales, (shape[0] + self.margin) * (shape[1] + 2 * self.margin) + SLACK), "f4")
-        for scale in range(0 if share is None else self.scales):
-            padded = pyramid.shrink_and_pad(share, scale, 0, shape[0] >> scale, self.margin)
-            mean = pyramid.box_mean(self.zeros, padded, (shape[1] >> scale) + 2 * self.margin)
+    def _shares(self, share: np.ndarray) -> np.ndarray:
+        """The local means of a share (scales or 1, Y, X), laid out as each scale's padded plane."""
+        height, width = share.shape[1:]
+        shares = np.empty((self.scales, (height + self.margin) * (width + 2 * self.margin) + SLACK), "f4")
+
+        def fill(scale: int) -> None:
+            padded = pyramid.shrink_and_pad(share[scale % len(share)], scale, 0, height >> scale, self.margin)
+            mean = pyramid.box_mean(self.zeros, padded, (width >> scale) + 2 * self.margin)
             shares[scale, : len(mean)] = mean
+
+        parallel(fill, range(self.scales))
         return shares
 
     def _operands(self, stage: int, f: np.ndarray, u: np.ndarray, shares: np.ndarray) -> tuple[Any, ...]:
         return self.zeros, f, u, shares, self.banks[stage], self.lam[stage], self.floors[stage], self.level
 
-    def run(self, f: np.ndarray, share: np.ndarray | None, tape: list[np.ndarray] | None = None) -> np.ndarray:
+    def run(self, f: np.ndarray, share: np.ndarray, tape: list[np.ndarray] | None = None) -> np.ndarray:
         """Denoise a plane. A `tape` collects what `backward` needs."""
-        height, shares, u = len(f), self._shares(share, f.shape), f
+        height, shares, u = len(f), self._shares(share), f
         for stage in range(len(self.banks)):
             out = np.empty((height if tape is None else 2 * height, f.shape[1]), "f4")
             in_bands(_stage, height, 8 << self.scales, *self._operands(stage, f, u, shares), out)
@@ -143,8 +148,8 @@ class FusedDiffusion:
     def backward(self, share: np.ndarray, tape: list[np.ndarray], d_out: np.ndarray) -> tuple[np.ndarray, ...]:
         """Gradients for f, share, kernels, tables, lam and floor."""
         (stages, scales, count, size, _), f = self.shape, tape[0]
-        count, shares = count + -count % GROUP, self._shares(share, f.shape)
-        d_u, d_f, d_share, d_shares = d_out.copy(), np.zeros_like(f), np.zeros_like(f), np.zeros_like(shares)
+        count, shares = count + -count % GROUP, self._shares(share)
+        d_u, d_f, d_share, d_shares = d_out.copy(), np.zeros_like(f), np.zeros_like(share), np.zeros_like(shares)
         d_filters = np.zeros((stages, scales, count * size * size * LANES), "f4")
         d_lines = np.zeros((stages, scales, count * 4 * SEGMENTS * 2), "f4")
         d_lam, d_floors = np.zeros_like(self.lam), np.zeros_like(self.floors)
@@ -156,27 +161,29 @@ class FusedDiffusion:
             rows, stride = ((length >> scale) + 2 * self.margin for length in f.shape)
             d_padded = np.zeros(rows * stride + SLACK, "f4")
             pyramid.box_mean_backward(self.zeros, d_shares[scale], stride, d_padded)
-            pyramid.shrink_and_pad_backward(d_padded, scale, self.margin, d_share)
+            pyramid.shrink_and_pad_backward(d_padded, scale, self.margin, d_share[scale % len(share)])
         return d_f + d_u, d_share, *flux_cpu.unpack_gradients(d_filters, d_lines, self.shape), d_lam, d_floors
 
 
 def _planes(batch: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(batch.numpy(force=True)[:, 0])
+    return np.ascontiguousarray(batch.numpy(force=True))
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, fused: FusedDiffusion, f: Tensor, share: Tensor, *weights: Tensor) -> Tensor:
         context.fused, context.shares, context.tapes = fused, _planes(share), [[] for _ in range(len(f))]
-        planes = parallel(lambda job: fused.run(*job), zip(_planes(f), context.shares, context.tapes, strict=True))
+        planes = parallel(
+            lambda job: fused.run(*job), zip(_planes(f[:, 0]), context.shares, context.tapes, strict=True)
+        )
         return torch.from_numpy(np.stack(planes))[:, None]
 
     @staticmethod
     def backward(context: Any, d_out: Tensor) -> Any:
-        jobs = zip(context.shares, context.tapes, _planes(d_out), strict=True)
+        jobs = zip(context.shares, context.tapes, _planes(d_out[:, 0]), strict=True)
         gradients = zip(*parallel(lambda job: context.fused.backward(*job), jobs), strict=True)
         d_f, d_share, *d_weights = (np.stack(samples) for samples in gradients)
-        return None, *map(torch.from_numpy, (d_f[:, None], d_share[:, None], *(d.sum(0) for d in d_weights)))
+        return None, *map(torch.from_numpy, (d_f[:, None], d_share, *(d.sum(0) for d in d_weights)))
 
 
 def diffuse(f: Tensor, share: Tensor, weights: Weights, level: float | None) -> Tensor:

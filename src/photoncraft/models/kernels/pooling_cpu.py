@@ -1,7 +1,4 @@
-"""`Pooling.forward` on the CPU, for one frame and without gradients.
-
-Half-resolution planes are flat, with GAP zeros between rows and round the edge, which serve as every layer's padding.
-"""
+"""`Pooling.forward` on the CPU, for one frame and without gradients."""
 
 from typing import Any
 
@@ -9,15 +6,14 @@ import numpy as np
 
 from photoncraft.models.kernels import pyramid_cpu as pyramid
 from photoncraft.models.kernels import simd
+from photoncraft.models.kernels.convolution_cpu import Workspace, packed
 from photoncraft.models.kernels.flux_cpu import SLACK
 from photoncraft.models.kernels.pyramid_cpu import f4, unsigned
 from photoncraft.models.kernels.simd import LANES, load, store
-from photoncraft.models.kernels.threads import in_bands, inlined, kernel, scratch
+from photoncraft.models.kernels.threads import in_bands, inlined, kernel
 from photoncraft.models.pooling import FEATURES, MEMORY, WIDTH, Pooling
 
-GAP, GROUP = 4, 6
-_SIX, _FOUR = (0.0,) * GROUP, (0.0,) * 4  # 16 outputs are two groups of six and one of four; 10 are one of each
-# Where each plane lies in the workspace.
+# Where each half-resolution plane lies in the workspace.
 INSIDE, PHOTONS, FRAMES, SQUARES, MEAN, JOINED, NEIGHBOURS_3, NEIGHBOURS_5, SIDES = 0, 1, 2, 3, 4, 5, 7, 8, 9
 GATES = SIDES + 12
 INPUTS = GATES + 12
@@ -114,28 +110,15 @@ def _features(work: Any, plane: int, stride: int, origin: int, counts: Any, ring
 
 
 @kernel
-def _layer(
-    work: Any, plane: int, origin: int, taps: Any, weights: Any, bias: Any, source: int, target: int, skip: int,
-    start: int, stop: int,
-) -> None:  # fmt: skip
-    """A convolution and relu, plus `skip` times its input. With fewer than WIDTH outputs: the gates and the memory."""
-    sums, groups = np.empty(WIDTH * LANES, f4), len(bias) // GROUP
-    for q in range(origin + start, origin + stop, LANES):
-        at, inside = source * plane + q, load(work, q)
-        for group in range(groups):
-            six = simd.weighted_sums(_SIX, work, at, taps, weights, group * GROUP * len(taps))
-            simd.store_rows(sums, group * GROUP * LANES, LANES, six)
-        four = simd.weighted_sums(_FOUR, work, at, taps, weights, groups * GROUP * len(taps))
-        simd.store_rows(sums, groups * GROUP * LANES, LANES, four)
-        for index in range(len(bias)):
-            value, out = load(sums, index * LANES) + bias[index], target + index
-            if len(bias) == WIDTH:
-                value = simd.at_least(value, 0) + skip * load(work, at + index * plane)
-            elif index < 2:
-                value = _tanh(value) * 0.5 + 0.5
-            else:
-                value, out = _tanh(value), INPUTS + FEATURES + index - 2
-            store(work, out * plane + q, value * inside)
+def _answer(work: Any, plane: int, origin: int, ring: int, start: int, stop: int) -> None:
+    """Turn the last layer's outputs into this ring's gates and the next ring's memory."""
+    for index in range(2 + MEMORY):
+        target = GATES + 2 * ring + index if index < 2 else INPUTS + FEATURES + index - 2
+        for q in range(origin + start, origin + stop, LANES):
+            value = _tanh(load(work, (SECOND + index) * plane + q))
+            if index < 2:
+                value = (value * 0.5 + 0.5) * load(work, q)
+            store(work, target * plane + q, value)
 
 
 @kernel
@@ -173,30 +156,23 @@ def _blend(
 
 class FusedPooling:
     def __init__(self, pooling: Pooling) -> None:
-        self.layers = []
-        for layer in (pooling.first, pooling.near, pooling.far, pooling.last):
-            assert layer.bias is not None
-            groups = layer.weight.detach().flatten(1).split(GROUP)
-            weights = np.concatenate([group.T.numpy(force=True).ravel() for group in groups])
-            self.layers.append((layer.dilation[0], weights, layer.bias.numpy(force=True)))
+        self.layers = [packed(layer) for layer in (pooling.first, pooling.near, pooling.far, pooling.last)]
 
     def run(self, frame: np.ndarray, means: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pooled frame and its share of one frame's variance, from a frame and its rings' means and counts."""
         height, width = (-(-length // 2) for length in frame.shape)
-        stride = width + GAP
-        origin, length = -(-(GAP + 1) * stride // LANES) * LANES, height * stride
-        plane = ((2 * origin + length) // LANES + 2 | 1) * LANES  # an odd count of cache lines spreads over the cache
-        work = scratch(("pooling", height, width), PLANES * plane)
-        work[origin : origin + length].reshape(height, stride)[:, :width] = 1
+        space = Workspace("pooling", height, width, PLANES)
+        work, plane, stride, origin, length = space.work, space.plane, space.stride, space.origin, space.length
         in_bands(_halve, height, 16, frame, means, work, plane, stride, origin)
-        window = (np.arange(3)[:, None] - 1) * stride + np.arange(3) - 1
-        taps = [(np.arange(WIDTH)[:, None] * plane + dilation * window.ravel()).ravel() for dilation, *_ in self.layers]
         for ring in range(np.flatnonzero(counts)[-1] // 2 + 1):
             in_bands(_advance, length, 512 * LANES, work, plane, origin, counts, ring)
             in_bands(_features, length, 64 * LANES, work, plane, stride, origin, counts, ring)
-            routes = (INPUTS, FIRST, 0), (FIRST, SECOND, 1), (SECOND, FIRST, 1), (FIRST, GATES + 2 * ring, 0)
-            for offsets, (_, weights, bias), route in zip(taps, self.layers, routes, strict=True):
-                in_bands(_layer, length, 16 * LANES, work, plane, origin, offsets, weights, bias, *route)
+            first, near, far, last = self.layers
+            space.convolve(first, INPUTS, FIRST, skip=0)
+            space.convolve(near, FIRST, SECOND, skip=1)
+            space.convolve(far, SECOND, FIRST, skip=1)
+            space.convolve(last, FIRST, SECOND, skip=0, relu=False)
+            in_bands(_answer, length, 512 * LANES, work, plane, origin, ring)
         out = np.empty((2, *frame.shape), "f4")
         in_bands(_blend, len(frame), 16, frame, means, counts, work, plane, stride, origin, out)
         return out[0], out[1]

@@ -55,9 +55,9 @@ def in_bands(function: Callable[..., None], length: int, multiple: int, *argumen
     parallel(lambda band: function(*arguments, *band), pairwise(edges))
 
 
-def scratch(layout: object, length: int) -> np.ndarray:
+def scratch(owner: str, layout: object, length: int) -> np.ndarray:
     """This thread's aligned workspace: zeros at first, then as it was left for as long as the layout is the same."""
-    if getattr(_this_thread, "layout", None) != layout:
+    if getattr(_this_thread, owner, (None,))[0] != layout:
         spacious = np.zeros(length + 16, "f4")
-        _this_thread.layout, _this_thread.scratch = layout, spacious[-spacious.ctypes.data % 64 // 4 :][:length]
-    return _this_thread.scratch
+        setattr(_this_thread, owner, (layout, spacious[-spacious.ctypes.data % 64 // 4 :][:length]))
+    return getattr(_this_thread, owner)[1]
