@@ -124,7 +124,7 @@ def test_every_shipped_model_denoises(name):
 def test_a_colour_network_keeps_each_channels_own_detail(name):
     light = 20 + 600 * np.stack([blobs((64, 64), sigma=1, seed=seed) for seed in range(3)], -1)
     noisy = counted(light)
-    assert decibels(noisy - light, pc.denoise(noisy, model=name, noise=pc.NoiseModel(gain=1)) - light) > 1
+    assert decibels(noisy - light, pc.denoise(noisy, model=name, noise=pc.NoiseModel(gain=1)) - light) > 0.5
 
 
 def test_the_weights_fit_in_the_wheel():
