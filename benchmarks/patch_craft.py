@@ -16,7 +16,7 @@ import photoncraft as pc
 
 PATCH_SIZES = {(10, 3): 37, (20, 4): 45}  # by sigma and k, from the paper's Table 3
 SIGMA_FACTORS = (1, 2, 3, 4)  # for BM3D
-NETWORKS, PAIRS = ("unet-rgb", "dncnn-rgb"), 6000
+NETWORKS, PAIRS = ("unet-rgb", "dncnn-rgb"), 3000
 SCORED = np.s_[-120:120, -160:160]
 
 
@@ -52,13 +52,13 @@ class Experiment:
         models = [model, *(pc.retrain(pairs, model=model, s_min=cut, steps=steps) for cut in (None, -np.inf))]
         scores = [self.score(partial(pc.denoise, axes="YXS", model=one, noise=noise)) for one in models]
         kept = f"{np.mean(pairs.scores >= pairs.s_min):.0%}"
-        row(f"`{model}`", self.sigma, self.k, kept, *scores, scores[1] - scores[0])
+        row(f"`{model}`", self.sigma, self.k, steps, kept, *scores, scores[1] - scores[0])
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--only", choices=("bm3d", *NETWORKS))
-    options.add_argument("--steps", type=int, default=2000)
+    options.add_argument("--steps", type=int, default=400)
     options.add_argument("--sigma", type=int, choices=(10, 20), help="run one setting only")
     arguments = options.parse_args()
     folders: list[Path] = sorted((arguments.data / "video").iterdir())
@@ -69,6 +69,6 @@ if __name__ == "__main__":
         for experiment in experiments:
             experiment.bm3d()
     if arguments.only != "bm3d":
-        heading("Network", "Sigma", "k", "Pairs kept", "Start", "Retrained", "No cut", "Gain")
+        heading("Network", "Sigma", "k", "Steps", "Pairs kept", "Start", "Retrained", "No cut", "Gain")
         for name, experiment in itertools.product([arguments.only] if arguments.only else NETWORKS, experiments):
             experiment.network(name, arguments.steps)
