@@ -6,6 +6,7 @@ from pathlib import Path
 
 import napari
 from PIL import Image
+from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 
 from photoncraft.gui.launch import open_docks
@@ -17,6 +18,7 @@ def until(condition: Callable[[], object], then: float = 0.5) -> None:
     deadline = float("inf")
     while time.monotonic() < deadline:
         QApplication.processEvents()
+        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # or removed sliders stay in the picture
         time.sleep(0.01)
         deadline = min(deadline, time.monotonic() + then) if condition() else deadline
 
