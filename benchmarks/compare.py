@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -110,8 +111,10 @@ def speed() -> None:
     )
     row("`photoncraft denoise` on 6 frames, past importing torch", f"{start_up(movie[:6]):.1f} s", "")
     heading("Side of a still", "Time", "Cost a pixel, relative to 512")
-    for side in (256, 512, 1024, 2048, 4096):
-        taken = seconds(lambda image=scene(1, side)[0]: pc.denoise(image, **options), 5 if side < 2048 else 1)  # noqa: B008
+    stills = {512: still}
+    for side in (256, 1024, 2048, 4096):
+        stills[side] = seconds(partial(pc.denoise, scene(1, side)[0], **options), 5 if side < 2048 else 1)
+    for side, taken in sorted(stills.items()):
         row(side, f"{taken * 1e3:.0f} ms", taken / side**2 / (still / 512**2))
 
 
