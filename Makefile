@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs gpu
+.PHONY: demo quick test lint docs gpu
 
 demo: .venv/ready
 	$(BIN)/photoncraft demo
+
+quick: .venv/ready-dev
+	$(BIN)/pytest -m "not slow"
 
 test: .venv/ready-dev
 	$(BIN)/pytest

@@ -16,14 +16,19 @@ Method = Callable[[np.ndarray], np.ndarray]
 
 def cell(method: Method, clean: list[np.ndarray], noisy: list[np.ndarray], peak: float) -> str:
     """The mean PSNR and SSIM."""
-    ssim = partial(structural_similarity, data_range=peak, gaussian_weights=True, use_sample_covariance=False)
+    ssim = partial(
+        structural_similarity, data_range=peak, gaussian_weights=True, use_sample_covariance=False
+    )
     pairs = [(method(image).astype("f8"), truth) for image, truth in zip(noisy, clean, strict=True)]
     return f"{mean(psnr(*pair, peak) for pair in pairs):.2f} / {mean(ssim(*pair) for pair in pairs):.3f}"
 
 
 def poisson_cell(method: Method, images: list[np.ndarray], peak: int) -> str:
     clean = [image * (peak / image.max()) for image in images]
-    noisy = [np.random.default_rng([peak, n]).poisson(image).astype("f8") for n, image in enumerate(clean)]
+    noisy = [
+        np.random.default_rng([peak, n]).poisson(image).astype("f8")
+        for n, image in enumerate(clean)
+    ]
     return cell(method, clean, noisy, peak)
 
 
@@ -34,22 +39,32 @@ def shipped(name: str, noise: pc.NoiseModel) -> Method:
 def poisson_table(images: list[np.ndarray], only: str | None) -> None:
     heading(f"{len(images)} images", *(f"Peak {peak}" for peak in PEAKS))
     if only != "models":
-        for name, method in (("Anscombe + BM3D", poisson_bm3d), ("The same, binned 3 x 3", binned_bm3d)):
+        for name, method in (
+            ("Anscombe + BM3D", poisson_bm3d),
+            ("The same, binned 3 x 3", binned_bm3d),
+        ):
             row(name, *(poisson_cell(remember(method), images, peak) for peak in PEAKS))
     if only != "bm3d":
         counts = pc.NoiseModel(gain=1)
         for name in ("trdpd-5x5-peak{}", "trdpd-7x7-peak{}", "trdpd"):
-            cells = (poisson_cell(shipped(name.format(peak), counts), images, peak) for peak in PEAKS)
+            cells = (
+                poisson_cell(shipped(name.format(peak), counts), images, peak) for peak in PEAKS
+            )
             row(f"`{name.format('N')}`", *cells)
 
 
 def gaussian_table(images: list[np.ndarray], only: str | None) -> None:
-    noisy = [image + np.random.default_rng(n).normal(0, 25, image.shape) for n, image in enumerate(images)]
+    noisy = [
+        image + np.random.default_rng(n).normal(0, 25, image.shape)
+        for n, image in enumerate(images)
+    ]
     heading(f"Sigma 25, {len(images)} images", "PSNR / SSIM")
     if only != "models":
         row("BM3D", cell(partial(remember(gaussian_bm3d), sigma=25), images, noisy, 255))
     if only != "bm3d":
-        flat = pc.NoiseModel(gain=0.06, read_noise=25)  # these networks are blind: this only says the noise is even
+        flat = pc.NoiseModel(
+            gain=0.06, read_noise=25
+        )  # these networks are blind: this only says the noise is even
         for name in ("unet", "dncnn"):
             row(f"`{name}`", cell(shipped(name, flat), images, noisy, 255))
 

@@ -18,14 +18,20 @@ def video(data: Path, sigma: int) -> Iterator[Sample]:
     for number, folder in enumerate(sorted((data / "video").iterdir())):
         clean = middle(picture(max(folder.iterdir())))
         flat = pc.NoiseModel(gain=sigma**2 / 1e4, read_noise=sigma)
-        yield clean + np.random.default_rng(number).normal(0, sigma, clean.shape), clean, {"noise": flat}
+        yield (
+            clean + np.random.default_rng(number).normal(0, sigma, clean.shape),
+            clean,
+            {"noise": flat},
+        )
 
 
 def fluorescence(data: Path) -> Iterator[Sample]:
     """Mitochondria, actin and nuclei of one field, with their real noise."""
     for microscope in ("Confocal", "TwoPhoton"):
         folders = [data / "fmd" / f"{microscope}_BPAE_{colour}" for colour in "RGB"]
-        noisy, clean = (np.stack([picture(f / name) for f in folders], -1) for name in ("raw_00.png", "gt.png"))
+        noisy, clean = (
+            np.stack([picture(f / name) for f in folders], -1) for name in ("raw_00.png", "gt.png")
+        )
         yield middle(noisy), middle(clean), {}
 
 

@@ -11,7 +11,9 @@ import numpy as np
 def parser(description: str | None, needs_data: bool = True) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description)
     if needs_data:
-        options.add_argument("--data", type=Path, required=True, help="the folder described in docs/benchmarks.md")
+        options.add_argument(
+            "--data", type=Path, required=True, help="the folder described in docs/benchmarks.md"
+        )
     return options
 
 
@@ -23,7 +25,9 @@ def picture(path: Path) -> np.ndarray:
 
 
 def psnr(estimate: np.ndarray, truth: np.ndarray, peak: float) -> float:
-    return float(20 * np.log10(peak) - 10 * np.log10(np.mean(np.subtract(estimate, truth, dtype="f8") ** 2)))
+    return float(
+        20 * np.log10(peak) - 10 * np.log10(np.mean(np.subtract(estimate, truth, dtype="f8") ** 2))
+    )
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -44,7 +48,10 @@ def heading(*cells: object) -> None:
 
 def row(*cells: object) -> None:
     print(
-        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+        "| "
+        + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+        + " |",
+        flush=True,
     )
 
 

@@ -21,8 +21,14 @@ if __name__ == "__main__":
         )
     heading(device.name, "GPU", "CPU, same run")
     row("Frames of 512 x 512 a second", rates["auto"], rates["cpu"])
-    scan, truth = samples.smeared_scan().data, samples.GAIN * samples.smeared_scan_light() + samples.OFFSET
+    scan, truth = (
+        samples.smeared_scan().data,
+        samples.GAIN * samples.smeared_scan_light() + samples.OFFSET,
+    )
     pc.retrain(scan, steps=2, count=100)  # compiles the kernels
     models = pc.retrain(scan, seconds=5), pc.retrain(scan, seconds=60, device="cpu")
-    gains = [psnr(pc.denoise(scan, model=model), truth, 1) - psnr(pc.denoise(scan), truth, 1) for model in models]
+    gains = [
+        psnr(pc.denoise(scan, model=model), truth, 1) - psnr(pc.denoise(scan), truth, 1)
+        for model in models
+    ]
     row("dB gained on the sample: 5 s on the GPU, 60 s on the CPU", *gains)

@@ -15,11 +15,15 @@ GRID = np.indices((SIDE, SIDE))
 PLACES = np.indices((6, 6)).reshape(2, -1).T * 24 + 12
 random = np.random.default_rng(0)
 Figures = dict[str, float]
-Experiment = tuple[str, np.ndarray, Callable[[np.ndarray], Figures]]  # a title, the light, and how it is measured
+Experiment = tuple[
+    str, np.ndarray, Callable[[np.ndarray], Figures]
+]  # a title, the light, and how it is measured
 
 
 def spots_at(places: np.ndarray) -> np.ndarray:
-    return sum(np.exp(-((GRID - place[:, None, None]) ** 2).sum(0) / (2 * 1.5**2)) for place in places)
+    return sum(
+        np.exp(-((GRID - place[:, None, None]) ** 2).sum(0) / (2 * 1.5**2)) for place in places
+    )
 
 
 def discs(radius: float, places: np.ndarray = PLACES) -> np.ndarray:
@@ -43,7 +47,10 @@ def spots(height: float, step: float) -> Experiment:
         for frame, truth in zip(movie[8:25], paths[8:25], strict=True):
             response = ndimage.gaussian_filter(frame, 1.5)
             peaks = peak_local_max(response, min_distance=3)
-            around = [response[peaks[:, 0] + dy, peaks[:, 1] + dx] for dy, dx in ((-1, 0), (0, -1), (1, 0), (0, 1))]
+            around = [
+                response[peaks[:, 0] + dy, peaks[:, 1] + dx]
+                for dy, dx in ((-1, 0), (0, -1), (1, 0), (0, 1))
+            ]
             centre, before, after = response[*peaks.T], np.array(around[:2]), np.array(around[2:])
             distance = spatial.KDTree(truth).query(
                 peaks + ((before - after) / (2 * (before + after - 2 * centre) - 1e-9)).T
@@ -108,7 +115,10 @@ def bleach() -> Experiment:
 
     def measure(movie: np.ndarray) -> Figures:
         fits = np.array(
-            [optimize.curve_fit(recovery, time, trace[20:] / 10, (0.5, 5, 1))[0] for trace in traces(movie, discs(5))]
+            [
+                optimize.curve_fit(recovery, time, trace[20:] / 10, (0.5, 5, 1))[0]
+                for trace in traces(movie, discs(5))
+            ]
         )
         return {
             "half-time, true 8": np.median(fits[:, 1]),
@@ -130,10 +140,16 @@ def nuclei() -> Experiment:
 
         return {
             "overlap (IoU)": overlap(movie[8]),
-            "at the best blur": max(overlap(ndimage.gaussian_filter(movie[8], s)) for s in (0, 1, 2, 3)),
+            "at the best blur": max(
+                overlap(ndimage.gaussian_filter(movie[8], s)) for s in (0, 1, 2, 3)
+            ),
         }
 
-    return "Thresholded nuclei, 2 photons on 1", 1 + 2 * ndimage.gaussian_filter(1.0 * masks, (0, 1, 1)), measure
+    return (
+        "Thresholded nuclei, 2 photons on 1",
+        1 + 2 * ndimage.gaussian_filter(1.0 * masks, (0, 1, 1)),
+        measure,
+    )
 
 
 def experiments() -> Iterator[Experiment]:
@@ -157,7 +173,10 @@ if __name__ == "__main__":
         noisy = random.poisson(light).astype("f4")
         results = [
             measure(x)
-            for x in (noisy, *(pc.denoise(noisy, axes="TYX", pool=pool) for pool in ("both", "past", "none")))
+            for x in (
+                noisy,
+                *(pc.denoise(noisy, axes="TYX", pool=pool) for pool in ("both", "past", "none")),
+            )
         ]
         for number, name in enumerate(results[0]):
             row("" if number else title, name, *(float(result[name]) for result in results))

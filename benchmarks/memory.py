@@ -10,7 +10,7 @@ import numpy as np
 from common import heading, parser, row
 
 import photoncraft as pc
-from photoncraft.lazy import LazyArray
+from photoncraft.data.lazy import LazyArray
 
 IN_NAPARI = """
 import sys, time, types, napari, psutil
@@ -43,7 +43,9 @@ else:
 def write_movie(path: Path, frames: int, side: int, dtype: str) -> None:
     wave = 1 + np.sin(np.arange(side) / 9)
     light = 0.5 + 3 * np.outer(wave, wave)
-    planes = LazyArray((frames, side, side), dtype, (1, 2), lambda at: np.random.default_rng(at).poisson(light))
+    planes = LazyArray(
+        (frames, side, side), dtype, (1, 2), lambda at: np.random.default_rng(at).poisson(light)
+    )
     pc.write(path, planes, axes="TYX", overwrite=True)
 
 
@@ -59,7 +61,14 @@ def cost(*arguments: object) -> tuple[float, float]:
 def against_length(folder: Path, side: int) -> None:
     source, command = folder / "in.tif", ("-m", "photoncraft")
     jobs = {
-        "Denoise, command line": (*command, "denoise", source, "-o", folder / "out.tif", "--overwrite"),
+        "Denoise, command line": (
+            *command,
+            "denoise",
+            source,
+            "-o",
+            folder / "out.tif",
+            "--overwrite",
+        ),
         "Retrain, command line": (
             *command,
             "retrain",
@@ -90,7 +99,9 @@ def against_length(folder: Path, side: int) -> None:
 def past_4_gb(folder: Path) -> None:
     source, target = folder / "in.ome.tif", folder / "out.ome.tif"
     write_movie(source, 2080, 512, "f8")
-    megabytes, taken = cost("-m", "photoncraft", "denoise", source, "-o", target, "--dtype", "input")
+    megabytes, taken = cost(
+        "-m", "photoncraft", "denoise", source, "-o", target, "--dtype", "input"
+    )
     heading("Input", "Output", "Peak memory", "Processor time", "Last frame's mean, in and out")
     means = ", ".join(f"{pc.read(path)[-1].mean():.3f}" for path in (source, target))
     row(
@@ -104,7 +115,11 @@ def past_4_gb(folder: Path) -> None:
 if __name__ == "__main__":
     options = parser(__doc__, needs_data=False)
     options.add_argument("--side", type=int, default=128)
-    options.add_argument("--large", action="store_true", help="instead, denoise a file of over 4 GB")
+    options.add_argument(
+        "--large", action="store_true", help="instead, denoise a file of over 4 GB"
+    )
     arguments = options.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        past_4_gb(Path(scratch)) if arguments.large else against_length(Path(scratch), arguments.side)
+        past_4_gb(Path(scratch)) if arguments.large else against_length(
+            Path(scratch), arguments.side
+        )

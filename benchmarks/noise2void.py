@@ -13,7 +13,9 @@ if __name__ == "__main__":
     case, steps = np.load(sys.argv[1]), int(sys.argv[3])
     noisy = case["noisy"].astype("f4")
     _, height, width = noisy.shape
-    repeats = -(-BATCH * steps // (len(noisy) * (height // PATCH) * (width // PATCH)))  # so that one epoch is enough
+    repeats = -(
+        -BATCH * steps // (len(noisy) * (height // PATCH) * (width // PATCH))
+    )  # so that one epoch is enough
     config = create_n2v_config(
         experiment_name="case",
         data_type="array",
@@ -25,8 +27,14 @@ if __name__ == "__main__":
     )
     with tempfile.TemporaryDirectory() as folder:
         careamist = CAREamist(config, work_dir=folder, enable_progress_bar=False)
-        careamist.train(train_data=np.tile(noisy, (repeats, 1, 1)), val_data=noisy[:1, :PATCH, :PATCH])
+        careamist.train(
+            train_data=np.tile(noisy, (repeats, 1, 1)), val_data=noisy[:1, :PATCH, :PATCH]
+        )
         assert careamist.trainer.global_step == steps
-        padded = np.pad(noisy[case["scored"]], ((0, 0), (0, -height % 8), (0, -width % 8)), "reflect")
-        frames = np.concatenate(careamist.predict(padded)[0]).reshape(padded.shape)[:, :height, :width]
+        padded = np.pad(
+            noisy[case["scored"]], ((0, 0), (0, -height % 8), (0, -width % 8)), "reflect"
+        )
+        frames = np.concatenate(careamist.predict(padded)[0]).reshape(padded.shape)[
+            :, :height, :width
+        ]
     np.savez(sys.argv[2], frames=frames)

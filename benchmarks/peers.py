@@ -19,14 +19,19 @@ def _profile() -> bm3d.BM3DProfile:
 
 def gaussian_bm3d(noisy: np.ndarray, sigma: float) -> np.ndarray:
     """Grey (Y, X) or colour (Y, X, 3)."""
-    return (bm3d.bm3d_rgb if noisy.ndim == 3 else bm3d.bm3d)(noisy / 255, sigma / 255, _profile()) * 255
+    return (bm3d.bm3d_rgb if noisy.ndim == 3 else bm3d.bm3d)(
+        noisy / 255, sigma / 255, _profile()
+    ) * 255
 
 
 def poisson_bm3d(photons: np.ndarray) -> np.ndarray:
     """The Anscombe transform, BM3D, and the closed form of the exact unbiased inverse (Mäkitalo and Foi, 2011)."""
     stabilised = 2 * np.sqrt(np.maximum(photons + 3 / 8, 0))
     low, span = stabilised.min(), np.ptp(stabilised)
-    d = np.maximum(gaussian_bm3d(255 * (stabilised - low) / span, 255 / span) * span / 255 + low, 2 * (3 / 8) ** 0.5)
+    d = np.maximum(
+        gaussian_bm3d(255 * (stabilised - low) / span, 255 / span) * span / 255 + low,
+        2 * (3 / 8) ** 0.5,
+    )
     return d**2 / 4 + 1.5**0.5 / (4 * d) - 11 / (8 * d**2) + 5 * 1.5**0.5 / (8 * d**3) - 1 / 8
 
 

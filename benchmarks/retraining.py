@@ -19,10 +19,21 @@ def measure(case: cases.Case, budget: dict[str, int]) -> None:
         denoiser = pc.Denoiser(case.noisy, axes="TYX", noise=noise, model=one)
         results.append(np.array([denoiser.frame((at, 0, 0)).values[0] for at in case.scored]))
     light = [result.mean(dtype="f8") - noise.zero for result in results]
-    steps, verdict = card["settings"]["steps"], f"+{card['gain_db']:.1f} dB" if card["improved"] else "keep the start"
+    steps, verdict = (
+        card["settings"]["steps"],
+        f"+{card['gain_db']:.1f} dB" if card["improved"] else "keep the start",
+    )
     cost = f"{matching / card['settings']['seconds'] * steps:.0f} steps"
     kept = f"{card['pairs']['kept'] / len(pairs):.0%}"
-    row(case.name, steps, kept, cost, *map(case.score, results), verdict, f"{light[1] / light[0] - 1:+.1%}")
+    row(
+        case.name,
+        steps,
+        kept,
+        cost,
+        *map(case.score, results),
+        verdict,
+        f"{light[1] / light[0] - 1:+.1%}",
+    )
 
 
 if __name__ == "__main__":
@@ -30,7 +41,16 @@ if __name__ == "__main__":
     options.add_argument("names", nargs="*", help="cases; by default all but the stills")
     options.add_argument("--steps", type=int, help="by default a minute")
     arguments = options.parse_args()
-    heading("Case", "Steps", "Pairs kept", "2,000 pairs cost", "Before", "After", "Verdict", "Brightness")
+    heading(
+        "Case",
+        "Steps",
+        "Pairs kept",
+        "2,000 pairs cost",
+        "Before",
+        "After",
+        "Verdict",
+        "Brightness",
+    )
     for group in cases.GROUPS[1:]:
         for one in group(arguments.data):
             if one.name in arguments.names or not arguments.names:

@@ -18,7 +18,9 @@ def until(condition: Callable[[], object], then: float = 0.5) -> None:
     deadline = float("inf")
     while time.monotonic() < deadline:
         QApplication.processEvents()
-        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # or removed sliders stay in the picture
+        QApplication.sendPostedEvents(
+            None, QEvent.Type.DeferredDelete
+        )  # or removed sliders stay in the picture
         time.sleep(0.01)
         deadline = min(deadline, time.monotonic() + then) if condition() else deadline
 

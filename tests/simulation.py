@@ -20,7 +20,10 @@ def still_movie(frames=12, peak=10, shape=(96, 96), seed=0):
 
 
 def spot(shape, centre, sigma=1.5):
-    return np.exp(-sum((axis - at) ** 2 for axis, at in zip(np.indices(shape), centre, strict=True)) / (2 * sigma**2))
+    return np.exp(
+        -sum((axis - at) ** 2 for axis, at in zip(np.indices(shape), centre, strict=True))
+        / (2 * sigma**2)
+    )
 
 
 def counted(light, seed=0):
@@ -30,12 +33,19 @@ def counted(light, seed=0):
 def filmed(light, seed=0, gain=2, offset=100, read_noise=1.6):
     """On an sCMOS camera."""
     random = rng(seed)
-    return (gain * random.poisson(light) + offset + random.normal(0, read_noise, light.shape)).round().astype("u2")
+    return (
+        (gain * random.poisson(light) + offset + random.normal(0, read_noise, light.shape))
+        .round()
+        .astype("u2")
+    )
 
 
 def boxed(light, sigma=4, seed=0):
     """Gaussian noise through a 3 x 3 box."""
-    return (light + ndimage.uniform_filter(rng(seed).normal(0, 3 * sigma, light.shape), 3, axes=(-2, -1))).astype("f4")
+    return (
+        light
+        + ndimage.uniform_filter(rng(seed).normal(0, 3 * sigma, light.shape), 3, axes=(-2, -1))
+    ).astype("f4")
 
 
 def rms(error):

@@ -38,7 +38,10 @@ def test_flags_fire_where_a_run_is_too_strong_and_stay_quiet_on_a_good_one():
     noisy = filmed(light)
     assert summary_of(noisy).flagged == []
     too_strong = summary_of(noisy, strength=30)
-    assert any(abs(flag.row - 30) + abs(flag.column - 60) < 4 and flag.score > 0 for flag in too_strong.flags[9])
+    assert any(
+        abs(flag.row - 30) + abs(flag.column - 60) < 4 and flag.score > 0
+        for flag in too_strong.flags[9]
+    )
     assert "More than noise" in too_strong.flag_sentence
 
 
@@ -56,9 +59,15 @@ def test_the_summarys_figures_agree_with_the_truth(frames):
     takes = [filmed(light, seed) for seed in (1, 2)]
     results = [pc.denoise(take, axes="TYX", noise=CAMERA) for take in takes]
     summary = summary_of(takes[0], noise=CAMERA)
-    reduction = rms(takes[0][middle] - 1.0 * takes[1][middle]) / rms(results[0][middle] - results[1][middle])
+    reduction = rms(takes[0][middle] - 1.0 * takes[1][middle]) / rms(
+        results[0][middle] - results[1][middle]
+    )
     assert summary.noise_reduction == pytest.approx(reduction, rel=0.25)
-    assert abs((results[0].mean() - 100) / (takes[0].mean() - 100) - 1) < summary.brightness_error + 1e-3 < 0.05
+    assert (
+        abs((results[0].mean() - 100) / (takes[0].mean() - 100) - 1)
+        < summary.brightness_error + 1e-3
+        < 0.05
+    )
     places = rng(5).permutation(list(np.ndindex(5, 5)))[:20] * 28 + 14
     spots = sum(spot(light.shape[1:], place) for place in places)
     for factor, survives in ((0.5, False), (2, True)):
@@ -87,7 +96,9 @@ def test_traces_and_their_csv(tmp_path):
     )
     for source in (computed(denoiser, movie), stored(clean, movie)):
         traces = finish(trace(movie, source, regions))
-        assert traces.denoised[:, 0] == pytest.approx(np.nanmean(clean[:, [10, 11], [10, 40]], 1), abs=1e-2)
+        assert traces.denoised[:, 0] == pytest.approx(
+            np.nanmean(clean[:, [10, 11], [10, 40]], 1), abs=1e-2
+        )
     traces.save(tmp_path / "traces.csv")
     headings, *rows = csv.reader((tmp_path / "traces.csv").read_text("utf-8-sig").splitlines())
     assert headings == ["frame", "time (s)", 'raw =A1, "cell"', 'denoised =A1, "cell"']
@@ -97,10 +108,15 @@ def test_traces_and_their_csv(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"curve": [(0, 0.0), (15, 2.0), (40, 1.5)], "gain_db": 2.0}, "weights after 15 of 40 steps"),
+        (
+            {"curve": [(0, 0.0), (15, 2.0), (40, 1.5)], "gain_db": 2.0},
+            "weights after 15 of 40 steps",
+        ),
         ({"improved": False}, "was retrained on noisy data."),
     ],
 )
-def test_the_methods_paragraph_describes_the_weights_that_were_kept(retrained, boxed_movie, changes, words):
+def test_the_methods_paragraph_describes_the_weights_that_were_kept(
+    retrained, boxed_movie, changes, words
+):
     model = replace(retrained, card={"retraining": retrained.card["retraining"] | changes})
     assert words in methods_paragraph(pc.Denoiser(boxed_movie[1], model=model))

@@ -11,10 +11,10 @@ from hypothesis.extra import numpy as arrays
 from simulation import blobs, counted, decibels, filmed, rms, rng, spot, still_movie
 
 import photoncraft as pc
-from photoncraft.denoising import engine
-from photoncraft.lazy import LazyArray
-from photoncraft.models.trdpd import Trdpd
-from photoncraft.stack import as_stack
+from photoncraft.data.lazy import LazyArray
+from photoncraft.data.stack import as_stack
+from photoncraft.inference import pipeline
+from photoncraft.networks.estimator import Estimator
 
 COUNTS, CAMERA = pc.NoiseModel(gain=1), pc.NoiseModel(2, 100, 1.6)
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -35,7 +35,9 @@ def test_importing_and_listing_plugins_load_neither_torch_nor_numba():
 def test_any_real_array_keeps_its_shape_and_its_gaps(draw):
     dtype = draw.draw(st.sampled_from(["?", "u1", ">u2", "i2", "i8", "f2", ">f4", "f8"]))
     shape = draw.draw(arrays.array_shapes(min_dims=2, max_dims=3, max_side=30))
-    values = st.floats(-6e4, 6e4, width=16) | st.sampled_from([np.nan, np.inf]) if "f" in dtype else None
+    values = (
+        st.floats(-6e4, 6e4, width=16) | st.sampled_from([np.nan, np.inf]) if "f" in dtype else None
+    )
     array = draw.draw(arrays.arrays(dtype, shape, elements=values))
     before, clean = array.copy(), pc.denoise(array)
     assert (clean.shape, clean.dtype) == (shape, np.float32)
@@ -48,7 +50,10 @@ def test_any_real_array_keeps_its_shape_and_its_gaps(draw):
 def test_a_lazy_array_indexes_as_numpy_does(draw):
     shape = draw.draw(arrays.array_shapes(min_dims=2, max_dims=4, max_side=4))
     whole = draw.draw(st.sets(st.integers(0, len(shape) - 1), min_size=1))
-    array, key = np.arange(np.prod(shape)).reshape(shape), draw.draw(arrays.basic_indices(shape, allow_newaxis=True))
+    array, key = (
+        np.arange(np.prod(shape)).reshape(shape),
+        draw.draw(arrays.basic_indices(shape, allow_newaxis=True)),
+    )
     planes = np.moveaxis(array, sorted(whole), range(-len(whole), 0))
     assert np.array_equal(LazyArray(shape, array.dtype, whole, planes.__getitem__)[key], array[key])
 
@@ -109,8 +114,8 @@ def test_axes_are_guessed_from_the_shape_and_the_guess_is_shown(shape, axes):
 def test_wells_are_not_pooled_but_a_very_dim_movie_is():
     shading = spot((96, 96), (48, 48), 40)
     wells = counted(np.array([20 * shading * (0.3 + blobs(seed=seed)) for seed in range(12)]))
-    assert as_stack(wells).layout().time is None
-    assert as_stack(counted(still_movie(12, 0.1))).layout().time == 0
+    assert as_stack(wells).layout().pooled_axis is None
+    assert as_stack(counted(still_movie(12, 0.1))).layout().pooled_axis == 0
 
 
 def test_channels_never_mix_and_have_their_own_noise():
@@ -122,9 +127,13 @@ def test_channels_never_mix_and_have_their_own_noise():
 def test_the_order_of_axes_does_not_matter_and_z_stands_in():
     noisy = counted(still_movie(6))
     clean = pc.denoise(noisy, axes="TYX")
-    assert np.array_equal(pc.denoise(noisy.transpose(2, 0, 1), axes="XTY"), clean.transpose(2, 0, 1))
+    assert np.array_equal(
+        pc.denoise(noisy.transpose(2, 0, 1), axes="XTY"), clean.transpose(2, 0, 1)
+    )
     assert all(np.array_equal(pc.denoise(noisy, axes=axes), clean) for axes in ("ZYX", "TZX"))
-    assert np.array_equal(pc.denoise(noisy, axes="QYX", noise=COUNTS)[2], pc.denoise(noisy[2], noise=COUNTS))
+    assert np.array_equal(
+        pc.denoise(noisy, axes="QYX", noise=COUNTS)[2], pc.denoise(noisy[2], noise=COUNTS)
+    )
 
 
 def test_transparency_passes_through():
@@ -134,7 +143,10 @@ def test_transparency_passes_through():
 
 def test_a_bead_keeps_its_axial_width():
     light = 2 + 200 * spot((31, 48, 48), (15, 24, 24), 2.0)
-    profile, depth = (pc.denoise(counted(light), axes="ZYX") - 2)[8:23, 22:27, 22:27].sum((1, 2)), np.arange(-7, 8)
+    profile, depth = (
+        (pc.denoise(counted(light), axes="ZYX") - 2)[8:23, 22:27, 22:27].sum((1, 2)),
+        np.arange(-7, 8),
+    )
     assert np.sqrt(np.average(depth**2, weights=profile)) == pytest.approx(2, rel=0.05)
 
 
@@ -157,7 +169,9 @@ def test_repeated_frames_are_not_counted_twice():
 def test_gaps_stay_and_harm_no_neighbour(gap):
     light = still_movie(8, 20)
     noisy, missing = filmed(light).astype("f4"), np.zeros(light.shape, bool)
-    missing[:, :6] = missing[3, :, -20:] = missing[5] = missing[2, 40:50, 40:50] = missing[1, 70, 70] = True
+    missing[:, :6] = missing[3, :, -20:] = missing[5] = missing[2, 40:50, 40:50] = missing[
+        1, 70, 70
+    ] = True
     usual = pc.denoise(np.where(missing.all((1, 2), keepdims=True), np.nan, noisy))
     clean = pc.denoise(np.where(missing, gap, noisy))
     assert np.array_equal(clean[missing], np.full(missing.sum(), gap), equal_nan=True)
@@ -176,7 +190,10 @@ def test_saturated_pixels_stay_saturated():
 
 
 def test_a_dark_stack_takes_off_the_fixed_pattern():
-    light, pattern = still_movie(12, 5), rng().normal(0, 4, 96) + 60 * (rng().random((96, 96)) < 0.002)
+    light, pattern = (
+        still_movie(12, 5),
+        rng().normal(0, 4, 96) + 60 * (rng().random((96, 96)) < 0.002),
+    )
     noisy, dark = filmed(light) + pattern, filmed(np.zeros((40, 96, 96)), 1) + pattern
     truth = 2 * light + 100 + np.median(pattern)
     assert decibels(pc.denoise(noisy) - truth, pc.denoise(noisy, dark=dark) - truth) > 10
@@ -187,7 +204,12 @@ def test_one_frame_or_a_region_is_what_the_full_run_gives():
     full = pc.denoise(noisy)
     for time in (69, 0, 35, 34):
         assert np.allclose(denoiser.frame((time, 0, 0)).values[0], full[time], atol=1e-4)
-    assert abs(denoiser.frame((9, 0, 0), np.s_[5:30, 150:181]).values[0] - full[9, 5:30, 150:181]).max() < 0.02
+    assert (
+        abs(
+            denoiser.frame((9, 0, 0), np.s_[5:30, 150:181]).values[0] - full[9, 5:30, 150:181]
+        ).max()
+        < 0.02
+    )
 
 
 @pytest.mark.parametrize("chunks", [(1, 1, 24, 24), (50, 2, 7, 11), -1])
@@ -202,22 +224,30 @@ def test_dask_in_gives_the_streamed_result_lazily(chunks):
 def test_a_stack_gives_a_lazy_stack_that_reads_each_frame_once(border):
     noisy, reads = counted(still_movie(100, 5, (16, 16))).astype("f4"), []
     noisy[:, :border] = np.nan
-    stack = pc.Stack(LazyArray(noisy.shape, "f4", (1, 2), lambda at: reads.append(at) or noisy[at]), "TYX")
+    stack = pc.Stack(
+        LazyArray(noisy.shape, "f4", (1, 2), lambda at: reads.append(at) or noisy[at]), "TYX"
+    )
     result = pc.denoise(stack, noise=COUNTS)
     assert not reads
-    assert np.allclose(result, pc.denoise(noisy, axes="TYX", noise=COUNTS), atol=1e-4, equal_nan=True)
+    assert np.allclose(
+        result, pc.denoise(noisy, axes="TYX", noise=COUNTS), atol=1e-4, equal_nan=True
+    )
     assert len(reads) == 100
 
 
 def test_the_torch_path_that_gpus_take_gives_the_same_result(monkeypatch):
     noisy = filmed(still_movie(5, 10, (37, 50)))
     fused = pc.denoise(noisy)
-    monkeypatch.setattr(Trdpd, "for_inference", lambda network: setattr(network, "fused", False) or network)
+    monkeypatch.setattr(
+        Estimator,
+        "for_inference",
+        lambda estimator: setattr(estimator.network, "fused", False) or estimator,
+    )
     assert abs(pc.denoise(noisy) - fused).max() < 5e-3
 
 
 def test_running_out_of_memory_shrinks_the_batch_then_the_tile(monkeypatch):
-    noisy, inference, sizes = counted(still_movie(6, 5, (40, 500))), Trdpd.for_inference, []
+    noisy, inference, sizes = counted(still_movie(6, 5, (40, 500))), Estimator.for_inference, []
 
     def cramped(network):
         def run(frames, rings):
@@ -229,7 +259,7 @@ def test_running_out_of_memory_shrinks_the_batch_then_the_tile(monkeypatch):
         return run
 
     whole = pc.denoise(noisy)
-    monkeypatch.setattr(Trdpd, "for_inference", cramped)
+    monkeypatch.setattr(Estimator, "for_inference", cramped)
     assert abs(pc.denoise(noisy) - whole).max() < 0.02
     assert sizes[0] == noisy.size
 
@@ -241,11 +271,15 @@ def test_a_missing_gpu_is_announced():
 
 
 @pytest.mark.parametrize(
-    ("model", "frames"), [("trdpd", 1), ("trdpd", 12), ("trdpd-7x7-peak4", 1), ("unet", 1), ("dncnn", 1)]
+    ("model", "frames"),
+    [("trdpd", 1), ("trdpd", 12), ("trdpd-7x7-peak4", 1), ("unet", 1), ("dncnn", 1)],
 )
 @pytest.mark.parametrize("background", [0.1, 20])
 def test_tiles_equal_the_whole_with_a_bead_on_their_corner(model, frames, background, monkeypatch):
     noisy = counted(np.repeat(background + 50 * spot((200, 200), (100, 100))[None], frames, 0))
     whole = pc.denoise(noisy, axes="TYX", model=model, noise=COUNTS)
-    monkeypatch.setattr(engine, "TILE", 100)
-    assert abs(pc.denoise(noisy, axes="TYX", model=model, noise=COUNTS) - whole).max() < 0.02 * background**0.5
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 100)
+    assert (
+        abs(pc.denoise(noisy, axes="TYX", model=model, noise=COUNTS) - whole).max()
+        < 0.02 * background**0.5
+    )

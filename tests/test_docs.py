@@ -11,9 +11,14 @@ import photoncraft as pc
 from photoncraft.cli import app, main
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {
+    path.name: path.read_text("utf-8")
+    for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+}
 EXAMPLES = {
-    name: found for name, text in PAGES.items() if (found := re.findall(r"```(python|sh)\n(.*?)```", text, re.S))
+    name: found
+    for name, text in PAGES.items()
+    if (found := re.findall(r"```(python|sh)\n(.*?)```", text, re.S))
 }
 
 
@@ -37,5 +42,10 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
 
 def test_the_reference_names_every_public_name_and_flag():
     commands = typer.main.get_command(app).commands.values()
-    flags = {option.opts[0] for command in commands for option in command.params if option.opts[0].startswith("--")}
+    flags = {
+        option.opts[0]
+        for command in commands
+        for option in command.params
+        if option.opts[0].startswith("--")
+    }
     assert [word for word in (*pc.__all__, *flags) if f"`{word}" not in PAGES["reference.md"]] == []

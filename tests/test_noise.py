@@ -31,7 +31,11 @@ def detect(kind, light):
     if kind == "smeared":
         noisy, mean = (ndimage.convolve1d(x, SMEAR, -1) for x in (photons, light))
         return noisy.astype("f4"), mean, ndimage.convolve1d(light, SMEAR**2, -1)
-    return boxed(photons, sigma=3), light, light + 9  # correlated electronics beside white shot noise
+    return (
+        boxed(photons, sigma=3),
+        light,
+        light + 9,
+    )  # correlated electronics beside white shot noise
 
 
 def worst_error(noise, mean, variance):
@@ -54,7 +58,8 @@ def test_one_pixels_variance_on_simulated_detectors(kind, peak, frames):
 
 
 @pytest.mark.parametrize(
-    ("kind", "frames", "tolerance"), [("smeared", 10, 0.12), ("smeared", 1, 0.2), ("electronics", 10, 0.25)]
+    ("kind", "frames", "tolerance"),
+    [("smeared", 10, 0.12), ("smeared", 1, 0.2), ("electronics", 10, 0.25)],
 )
 def test_one_pixels_variance_under_correlation(kind, frames, tolerance):
     noisy, mean, variance = detect(kind, still_movie(frames, 30, (256, 256)))
@@ -67,21 +72,28 @@ def test_one_pixels_variance_under_correlation(kind, frames, tolerance):
 @pytest.mark.parametrize("kind", ["scmos", "smeared"])
 def test_bright_fast_texture_does_not_pass_for_noise(kind):
     scene = 500 * (0.1 + blobs((256, 256), sigma=2))
-    noisy, mean, variance = detect(kind, np.array([np.roll(scene, (3 * t, 2 * t), (0, 1)) for t in range(10)]))
+    noisy, mean, variance = detect(
+        kind, np.array([np.roll(scene, (3 * t, 2 * t), (0, 1)) for t in range(10)])
+    )
     noise = pc.calibrate(noisy)
     assert worst_error(noise, mean, variance) < 0.12
     assert (noise.is_correlated, noise.lag) == (kind == "smeared", 1)
 
 
 def test_the_smeared_samples_noise():
-    noisy, truth = samples.smeared_scan().data, samples.GAIN * samples.smeared_scan_light() + samples.OFFSET
+    noisy, truth = (
+        samples.smeared_scan().data,
+        samples.GAIN * samples.smeared_scan_light() + samples.OFFSET,
+    )
     assert worst_error(pc.calibrate(noisy), truth, (noisy - truth) ** 2) < 0.15
 
 
 def test_stripes_are_correlation_that_does_not_fade():
     light = np.full((12, *SHAPE), 4.0)
     noise = pc.calibrate(counted(light) + rng(1).normal(0, 1, (12, SHAPE[0], 1)))
-    assert noise.correlation_at(np.array([0, 0, 1]), np.array([1, 40, 0])) == pytest.approx([0.2, 0.2, 0], abs=0.04)
+    assert noise.correlation_at(np.array([0, 0, 1]), np.array([1, 40, 0])) == pytest.approx(
+        [0.2, 0.2, 0], abs=0.04
+    )
 
 
 def test_sparse_counts_are_exact_and_their_maximum_is_not_saturation():
@@ -115,7 +127,9 @@ def test_faults_in_the_data_do_not_move_the_estimate(fault):
     assert (noise.saturation, noise.lag) == (160 if fault == "clipped" else None, 1)
 
 
-@pytest.mark.parametrize(("kind", "lags"), [("doubled", [2]), ("tripled", [3]), ("averaged", [3, 4, 6])])
+@pytest.mark.parametrize(
+    ("kind", "lags"), [("doubled", [2]), ("tripled", [3]), ("averaged", [3, 4, 6])]
+)
 def test_noise_shared_between_frames_is_measured_at_a_longer_lag(kind, lags):
     light = still_movie(48, 20, (128, 128))
     noisy, share = counted(light).astype("f4"), 1
@@ -130,7 +144,9 @@ def test_noise_shared_between_frames_is_measured_at_a_longer_lag(kind, lags):
 
 @pytest.mark.parametrize("shape", [(300, 1, 1), (60, 5, 6), (1, 20, 24), (1, 1, 900)])
 def test_tiny_images_give_about_the_right_variance(shape):
-    assert pc.calibrate(filmed(np.full(shape, 25.0)), axes="TYX").variance(150) == pytest.approx(103, rel=0.25)
+    assert pc.calibrate(filmed(np.full(shape, 25.0)), axes="TYX").variance(150) == pytest.approx(
+        103, rel=0.25
+    )
 
 
 def test_only_a_filled_border_is_missing():

@@ -8,11 +8,15 @@ from scipy import ndimage
 from simulation import blobs, counted, decibels, filmed, rms, rng, spot, still_movie
 
 import photoncraft as pc
-from photoncraft.lazy import LazyArray
-from photoncraft.models.trdpd import Trdpd
+from photoncraft.data.lazy import LazyArray
+from photoncraft.networks.estimator import Estimator
+from photoncraft.networks.pooling import Pooling
+from photoncraft.networks.trdpd import Trdpd
 
 
-@pytest.mark.parametrize("shape", [(1, 20, 64, 64), (20, 2, 64, 64), (2, 65, 67), (3, 65, 67), (25, 65, 67), (65, 67)])
+@pytest.mark.parametrize(
+    "shape", [(1, 20, 64, 64), (20, 2, 64, 64), (2, 65, 67), (3, 65, 67), (25, 65, 67), (65, 67)]
+)
 def test_hyperstacks_short_movies_and_stills(shape):
     light = np.broadcast_to(10 * blobs(shape[-2:]), shape)
     noisy = counted(light)
@@ -72,7 +76,13 @@ def test_a_shallow_ramp_stays_smooth():
 
 def test_no_membranes_appear_in_empty_background():
     rows, columns = np.indices((128, 192)) * 0.3
-    comb = sum(np.cos(rows * np.sin(angle) + columns * np.cos(angle)) for angle in np.arange(3) * np.pi / 3) < -0.8
+    comb = (
+        sum(
+            np.cos(rows * np.sin(angle) + columns * np.cos(angle))
+            for angle in np.arange(3) * np.pi / 3
+        )
+        < -0.8
+    )
     light = 5 + 20 * ndimage.gaussian_filter(1.0 * comb, 1) * (np.arange(192) < 96)
     assert pc.denoise(counted(np.repeat(light[None], 12, 0)))[6, :, 112:].std() < 0.06 * 5**0.5
 
@@ -83,7 +93,9 @@ def test_no_checkerboard_and_a_bead_keeps_its_width():
     near, offsets = clean[42:55, 42:55].sum(0), np.arange(-6, 7)
     assert np.sqrt(np.average(offsets**2, weights=near)) == pytest.approx(1.5, rel=0.05)
     flats = pc.denoise(counted(np.full((24, 96, 96), 5)), axes="QYX")
-    tapered = (flats - 5) * np.outer(np.hanning(96), np.hanning(96))  # or the edges would leak along the axes
+    tapered = (flats - 5) * np.outer(
+        np.hanning(96), np.hanning(96)
+    )  # or the edges would leak along the axes
     power = (abs(np.fft.fft2(tapered)) ** 2).mean(0)
     for at in ((48, 48), (48, 0), (0, 48)):
         assert power[at] < 3 * np.roll(power, np.subtract(4, at), (0, 1))[:9, :9].mean()
@@ -91,7 +103,10 @@ def test_no_checkerboard_and_a_bead_keeps_its_width():
 
 def test_two_halves_match_the_whole_away_from_the_cut():
     noisy = filmed(still_movie(160, 5, (48, 48)))
-    halves, whole = np.concatenate([pc.denoise(noisy[:80]), pc.denoise(noisy[80:])]), pc.denoise(noisy)
+    halves, whole = (
+        np.concatenate([pc.denoise(noisy[:80]), pc.denoise(noisy[80:])]),
+        pc.denoise(noisy),
+    )
     assert rms((halves - whole)[np.r_[:48, 112:160]]) < 0.02 * rms(noisy - whole)
 
 
@@ -109,7 +124,10 @@ def test_a_retrained_model_works_at_a_tenth_of_the_light():
 def test_row_offsets_shrink_after_retraining():
     light = still_movie(6, 20, (256, 192))
     noisy = counted(light) + rng(1).normal(0, 2, (6, 256, 1))
-    before, after = (pc.denoise(noisy, model=m) - light for m in ("trdpd", pc.retrain(noisy, steps=100, count=600)))
+    before, after = (
+        pc.denoise(noisy, model=m) - light
+        for m in ("trdpd", pc.retrain(noisy, steps=100, count=600))
+    )
     assert rms(after.mean(2)) < 0.98 * rms(before.mean(2)) < 0.25 * 2
     assert rms(after) < min(0.465, 0.97 * rms(before))
 
@@ -117,7 +135,8 @@ def test_row_offsets_shrink_after_retraining():
 def test_retraining_helps_on_registered_frames():
     light = 20 + 60.0 * (blobs((160, 160), sigma=2) > 0.3)[None].repeat(8, 0)
     truth, noisy = (
-        ndimage.shift(x, (0, 0.5, 0.4), order=1, mode="mirror") for x in (light, counted(light).astype("f4"))
+        ndimage.shift(x, (0, 0.5, 0.4), order=1, mode="mirror")
+        for x in (light, counted(light).astype("f4"))
     )
     model = pc.retrain(noisy, steps=60, count=600)
     assert decibels(pc.denoise(noisy) - truth, pc.denoise(noisy, model=model) - truth) > 0.2
@@ -125,14 +144,19 @@ def test_retraining_helps_on_registered_frames():
 
 @pytest.mark.parametrize("work", ["denoise", "retrain"])
 def test_memory_is_flat_from_500_to_5000_lazy_frames(work):
-    small = pc.Model(Trdpd(5, 6, 1, 1, None, pooling=True), "small")
+    small = pc.Model(Estimator(Trdpd(5, 6, 1, 1, None), Pooling()), "small")
 
     def held(frames):
         light = 5 * blobs((16, 16), sigma=2)
-        stack = pc.Stack(LazyArray((frames, 16, 16), "u2", (1, 2), lambda at: counted(light, at[0])), "TYX")
+        stack = pc.Stack(
+            LazyArray((frames, 16, 16), "u2", (1, 2), lambda at: counted(light, at[0])), "TYX"
+        )
         if work == "retrain":
             bursts = [crafter.burst for crafter in pc.craft_pairs(stack, count=300).crafters]
-            return sum(sum(frame.nbytes for frame in burst.frames) + burst.rings.means.nbytes for burst in bursts)
+            return sum(
+                sum(frame.nbytes for frame in burst.frames) + burst.rings.means.nbytes
+                for burst in bursts
+            )
         planes = pc.Denoiser(stack, noise=pc.NoiseModel(gain=1), model=small).planes()
         next(planes)
         tracemalloc.start()

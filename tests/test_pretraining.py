@@ -9,12 +9,12 @@ from simulation import blobs, counted, decibels, rng
 
 import photoncraft as pc
 from photoncraft.cli import main
-from photoncraft.models.catalogue import SHIPPED
-from photoncraft.pretraining import pretrain
-from photoncraft.pretraining.detector import expose
-from photoncraft.pretraining.images import Bank
-from photoncraft.pretraining.recipes import RECIPES
+from photoncraft.networks.catalogue import SHIPPED
 from photoncraft.progress import finish
+from photoncraft.training.pretraining import pretrain
+from photoncraft.training.pretraining.detector import expose
+from photoncraft.training.pretraining.images import Bank
+from photoncraft.training.pretraining.recipes import RECIPES
 
 
 @pytest.fixture
@@ -27,8 +27,8 @@ def folder(tmp_path):
 
 
 def test_every_shipped_model_has_a_recipe():
-    assert {name: recipe.network().config() for name, recipe in RECIPES.items()} == {
-        name: pc.load_model(name).network.config() for name in SHIPPED
+    assert {name: recipe.network().network.config() for name, recipe in RECIPES.items()} == {
+        name: pc.load_model(name).estimator.network.config() for name in SHIPPED
     }
 
 
@@ -37,7 +37,10 @@ def test_a_short_run_from_scratch_learns(recipe, folder, tmp_path):
     light, errors = 8 * blobs(), []
     for steps in ("1", "20" if recipe == "trdpd" else "90"):
         path = tmp_path / f"{steps}.safetensors"
-        assert main(["pretrain", recipe, "--data", str(folder), "-o", str(path), "--steps", steps]) == 0
+        assert (
+            main(["pretrain", recipe, "--data", str(folder), "-o", str(path), "--steps", steps])
+            == 0
+        )
         errors.append(pc.denoise(counted(light), model=path) - light)
     assert decibels(*errors) > 0.5
 
@@ -54,7 +57,10 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(folder, tmp_path, monkeyp
         finish(run(checkpoint=tmp_path / "checkpoint", steps=7))
     reports = []
     resumed = finish(run(checkpoint=tmp_path / "checkpoint"), reports.append)
-    assert ([report.detail.number for report in reports if report.detail], resumed.weights_hash) == (
+    assert (
+        [report.detail.number for report in reports if report.detail],
+        resumed.weights_hash,
+    ) == (
         [4, 5, 6],
         finish(run()).weights_hash,
     )
@@ -70,9 +76,12 @@ def test_a_colour_network_starts_from_the_grey_one(folder):
 
 
 def test_a_start_without_the_texture_network_begins_as_it_was(folder):
-    start, noisy = pc.load_model(Path(__file__).with_name("data") / "format-1.safetensors"), counted(8 * blobs())
+    start, noisy = (
+        pc.load_model(Path(__file__).with_name("data") / "format-1.safetensors"),
+        counted(8 * blobs()),
+    )
     model = finish(pretrain.pretraining("trdpd", [folder], steps=1, rate=1e-9, start=start))
-    assert model.network.texture
+    assert model.estimator.network.texture
     assert np.allclose(pc.denoise(noisy, model=model), pc.denoise(noisy, model=start), atol=1e-3)
 
 
@@ -94,11 +103,15 @@ def test_crops_are_turned_pieces_of_one_image_and_folders_count_alike():
     is_large = crops[:, 0, 0] >= 100
     assert is_large.mean() == pytest.approx(0.5, abs=0.08)
     assert all(set(crop.flat) == set(range(20)) for crop in crops[~is_large])
-    strides = {(*np.unique(np.diff(crop, axis=0)), *np.unique(np.diff(crop))) for crop in crops[is_large]}
+    strides = {
+        (*np.unique(np.diff(crop, axis=0)), *np.unique(np.diff(crop))) for crop in crops[is_large]
+    }
     assert strides == {pair for a in (-9, 9) for b in (-1, 1) for pair in ((a, b), (b, a))}
 
 
-@pytest.mark.parametrize("options", [{"batch": 0}, {"batch": 10**6}, {"rate": 0}, {"rate": np.nan}, {"steps": 0}])
+@pytest.mark.parametrize(
+    "options", [{"batch": 0}, {"batch": 10**6}, {"rate": 0}, {"rate": np.nan}, {"steps": 0}]
+)
 def test_impossible_settings_are_refused(folder, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         finish(pretrain.pretraining("unet", [folder], **options))

@@ -16,7 +16,10 @@ def fitted(kind, spoil=lambda step: 1.0, steps=200):
         return inputs, nn.functional.conv2d(inputs, truth) * spoil(step)
 
     trainer = Trainer(
-        network, Optimiser(network, kind), trapezoid(0.03, 5), lambda x, y: (network(x) - y).square().mean()
+        network,
+        Optimiser(network, kind),
+        trapezoid(0.03, 5),
+        lambda x, y: (network(x) - y).square().mean(),
     )
     return [(network.weight - truth).norm().item() for _ in trainer.run(draw, Budget(steps))]
 

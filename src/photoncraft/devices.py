@@ -1,50 +1,78 @@
-"""Where the arithmetic runs."""
+"""Where the arithmetic runs. torch is imported only once a device is chosen."""
 
+from __future__ import annotations
+
+import re
 import warnings
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
+from photoncraft.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+LONGEST_REASON = 120  # characters of torch's own message
 
 
 @dataclass(frozen=True)
 class Device:
+    """A device that is known to work."""
+
     torch: torch.device
     fallback: str = ""  # why this is not the device that was wanted
 
     @property
     def name(self) -> str:
+        """The device as a user knows it."""
+        import torch
+
         if self.torch.type == "cuda":
             return f"GPU ({torch.cuda.get_device_name(self.torch)})"
-        return "Apple GPU" if self.torch.type == "mps" else f"CPU ({torch.get_num_threads()} threads)"
+        if self.torch.type == "mps":
+            return "Apple GPU"
+        return f"CPU ({torch.get_num_threads()} threads)"
 
     def __str__(self) -> str:
         return f"{self.name}. {self.fallback}" if self.fallback else self.name
 
 
-CPU = Device(torch.device("cpu"))
+def check_device_name(name: object) -> None:
+    """Refuse anything but "auto", "cpu", "cuda", "cuda:N" and "mps"."""
+    if not re.fullmatch(r"auto|(cpu|cuda|mps)(:\d+)?", str(name)):
+        raise InputError(f"Unknown device {name!r}: use auto, cpu, cuda, cuda:N or mps.")
 
 
-def choose_device(wanted: str | Device = "auto") -> Device:
-    """The device for "auto", "cpu", "cuda", "cuda:N" or "mps". A GPU that does not work gives the CPU and a warning."""
-    if isinstance(wanted, Device):
-        return wanted
-    if wanted == "auto":
-        wanted = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    kind, _, number = str(wanted).partition(":")
-    if kind not in ("cpu", "cuda", "mps") or (number and not number.isdigit()):
-        raise ValueError(f"Unknown device {wanted!r}: use auto, cpu, cuda, cuda:N or mps.")
-    if kind == "cpu":
-        return CPU
+def choose_device(wanted: str = "auto") -> Device:
+    """Find the device of this name. A GPU that does not work gives the CPU and a warning."""
+    import torch
+
+    check_device_name(wanted)
+    name = _best_available() if wanted == "auto" else str(wanted)
+    if name.startswith("cpu"):
+        return Device(torch.device("cpu"))
     try:
-        ones = torch.ones(1, 1, 3, 3, device=wanted)
-        torch.fft.rfft2(torch.nn.functional.conv2d(ones, ones, padding=1)).abs().sum().item()
-    except (RuntimeError, AssertionError) as error:  # torch asserts when it was built without the backend
-        return fall_back(wanted, error)
-    return Device(torch.device(wanted))
+        ones = torch.ones(1, 1, 3, 3, device=name)
+        filtered = torch.nn.functional.conv2d(ones, ones, padding=1)
+        torch.fft.rfft2(filtered).abs().sum().item()
+    except (RuntimeError, AssertionError) as error:  # torch asserts if built without the backend
+        return fall_back(name, error)
+    return Device(torch.device(name))
 
 
 def fall_back(wanted: object, error: Exception) -> Device:
-    """The CPU, announced, in place of a GPU that failed."""
-    reason = f"The {wanted} device could not be used ({str(error).partition(chr(10))[0][:120]}), so the CPU runs this."
+    """Give the CPU, with a warning, in place of a GPU that failed."""
+    import torch
+
+    first_line = str(error).partition("\n")[0][:LONGEST_REASON]
+    reason = f"The {wanted} device could not be used ({first_line}), so the CPU runs this."
     warnings.warn(reason, RuntimeWarning, stacklevel=2)
-    return Device(CPU.torch, reason)
+    return Device(torch.device("cpu"), reason)
+
+
+def _best_available() -> str:
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"

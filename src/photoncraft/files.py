@@ -10,6 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from photoncraft.errors import InputError
+
 PathLike = str | os.PathLike[str]
 UNFINISHED_PREFIX = ".photoncraft-unfinished-"
 
@@ -20,11 +22,15 @@ def check_destination(path: Path, *, overwrite: bool, inputs: Iterable[Path] = (
         here, there = path.resolve(), source.resolve()
         is_same_file = path.exists() and source.exists() and path.samefile(source)
         if is_same_file or here.is_relative_to(there) or there.is_relative_to(here):
-            raise ValueError(f"{path} is or lies in the input {source}. Raw data is never overwritten: pick another.")
+            raise InputError(
+                f"{path} is or lies in the input {source}. Raw data is never overwritten: pick another."
+            )
     if path.is_dir() and not is_zarr(path):
-        raise ValueError(f"{path} is a folder. Give the name of a file.")
+        raise InputError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not overwrite:
-        raise ValueError(f"{path} already exists. Pick another name, or allow overwriting (--overwrite).")
+        raise InputError(
+            f"{path} already exists. Pick another name, or allow overwriting (--overwrite)."
+        )
 
 
 def check_writable(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -39,12 +45,14 @@ def staged(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
     """A scratch path for a file or folder, which becomes `path` only if the block ends well."""
     check_destination(path, overwrite=overwrite, inputs=inputs)
     # The same name on every try, so that a rerun clears away what a killed run left.
-    folder = path.with_name(UNFINISHED_PREFIX + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12])
+    folder = path.with_name(
+        UNFINISHED_PREFIX + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]
+    )
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / "lock", thread_local=False).acquire(blocking=False)
     except Timeout as error:
-        raise ValueError(f"Another run is writing {path}.") from error
+        raise InputError(f"Another run is writing {path}.") from error
     try:
         with lock:
             shutil.rmtree(folder / "work", ignore_errors=True)

@@ -22,7 +22,9 @@ class Progress:
 Task: TypeAlias = Generator[Progress, None, Result]
 
 
-def finish(task: Task[Result], on_progress: Callable[[Progress], object] = lambda progress: None) -> Result:
+def finish(
+    task: Task[Result], on_progress: Callable[[Progress], object] = lambda progress: None
+) -> Result:
     """Run a task to its end and return its result."""
     try:
         while True:
@@ -43,13 +45,3 @@ def as_part(task: Task[Result], number: int, count: int, label: str = "") -> Tas
         return stop.value
     finally:
         task.close()
-
-
-def plain_words(error: BaseException) -> str:
-    """One line on why a task failed."""
-    text = " ".join(str(error).split())
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    if isinstance(error, MemoryError):
-        return "There is not enough memory for this."
-    return text if isinstance(error, ValueError) else f"Something went wrong ({type(error).__name__}: {text[:300]})"

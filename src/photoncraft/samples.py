@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage, special
 
-from photoncraft.stack import Stack
+from photoncraft.data.stack import Stack
 
 SIDE, GAIN, OFFSET = 256, 2.0, 100
 _CELLS = ((70, 75, 56, 0.5), (92, 192, 47, 2.0), (190, 115, 58, 1.2))  # row, column, radius, tilt
@@ -14,7 +14,10 @@ def cells(frames: int, speed: float, seed: int = 0) -> np.ndarray:
     random, (rows, columns) = np.random.default_rng(seed), np.indices((SIDE, SIDE))
     scene, time = np.full((frames, SIDE, SIDE), 0.03, "f4"), np.arange(frames)
     for number, (row, column, radius, tilt) in enumerate(_CELLS):
-        angle, distance = np.arctan2(rows - row, columns - column), np.hypot(rows - row, columns - column)
+        angle, distance = (
+            np.arctan2(rows - row, columns - column),
+            np.hypot(rows - row, columns - column),
+        )
         edge = radius * (1 + 0.14 * np.cos(2 * (angle - tilt)) + 0.07 * np.cos(5 * angle + tilt))
         body, nucleus = special.expit(edge - distance), special.expit(0.32 * edge - distance)
         bends = random.normal(0, 0.035, (26, 150)).cumsum(1) + random.uniform(0, 2 * np.pi, (26, 1))
@@ -22,18 +25,33 @@ def cells(frames: int, speed: float, seed: int = 0) -> np.ndarray:
         filaments = ndimage.gaussian_filter(_spots(threads.reshape(-1, 2)), 1.0)
         chromatin = 1 + 2.5 * ndimage.gaussian_filter(random.normal(size=(SIDE, SIDE)), 2.5)
         cell = body * (1 - nucleus) * (0.16 + 0.3 * filaments) + 0.5 * nucleus * chromatin.clip(0.2)
-        transient = (number == 1) * (time >= frames // 2) * np.exp(-(time - frames // 2).clip(0) / 6)
+        transient = (
+            (number == 1) * (time >= frames // 2) * np.exp(-(time - frames // 2).clip(0) / 6)
+        )
         scene += (cell + 0.4 * body * transient[:, None, None]).astype("f4")
-        phases = random.uniform(0, 2 * np.pi, 12) + speed / radius * random.normal(size=12) * time[:, None]
-        orbits = radius * random.uniform(0.45, 0.85, (12, 1)) * np.stack([np.sin(phases), np.cos(phases)], -1)
-        scene += 12 * ndimage.gaussian_filter([_spots(np.add(at, (row, column))) for at in orbits], (0, 1.6, 1.6))
+        phases = (
+            random.uniform(0, 2 * np.pi, 12)
+            + speed / radius * random.normal(size=12) * time[:, None]
+        )
+        orbits = (
+            radius
+            * random.uniform(0.45, 0.85, (12, 1))
+            * np.stack([np.sin(phases), np.cos(phases)], -1)
+        )
+        scene += 12 * ndimage.gaussian_filter(
+            [_spots(np.add(at, (row, column))) for at in orbits], (0, 1.6, 1.6)
+        )
     return scene
 
 
 def _spots(points: np.ndarray) -> np.ndarray:
     image, corner = np.zeros((SIDE, SIDE), "f4"), np.floor(points).astype(int)
     for step in np.ndindex(2, 2):
-        np.add.at(image, tuple((corner + step).clip(0, SIDE - 1).T), (1 - abs(points - corner - step)).prod(1))
+        np.add.at(
+            image,
+            tuple((corner + step).clip(0, SIDE - 1).T),
+            (1 - abs(points - corner - step)).prod(1),
+        )
     return image
 
 

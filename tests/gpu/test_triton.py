@@ -8,17 +8,17 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from photoncraft.models import diffusion
-from photoncraft.models.kernels import gpu
+from photoncraft.networks import diffusion
+from photoncraft.networks._kernels import gpu
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is for Linux only")
 
 AGAINST_THE_DEFINITION = """
 import sys, torch, photoncraft
-from photoncraft.models import diffusion
-from photoncraft.models.kernels.gpu import triton_flux
+from photoncraft.networks import diffusion
+from photoncraft.networks._kernels.gpu import triton_flux
 
-network, results = photoncraft.load_model(sys.argv[1]).network, []
+network, results = photoncraft.load_model(sys.argv[1]).estimator, []
 torch.manual_seed(0)
 photons, share = torch.poisson(float(sys.argv[2]) + 9 * torch.rand(2, 1, 8, 12)), torch.rand(2, 1, 8, 12) + 0.1
 for flux in (diffusion.flux, triton_flux()):
@@ -30,7 +30,7 @@ for plain, fused in zip(*results):
 """
 COMPILED_FOR_AN_H100 = """
 import triton
-from photoncraft.models.kernels import flux_triton as k
+from photoncraft.networks._kernels import flux_triton as k
 
 sizes = k.constants(24, 5)
 for kernel in (k.forward_kernel, k.backward_kernel, k.gather_kernel):
@@ -43,7 +43,8 @@ for kernel in (k.forward_kernel, k.backward_kernel, k.gather_kernel):
 
 @needs_triton
 @pytest.mark.parametrize(
-    ("model", "offset", "tolerance"), [("trdpd", 0, 1e-3), ("trdpd-7x7-peak4", 0, 1e-3), ("trdpd", 60_000, 0.05)]
+    ("model", "offset", "tolerance"),
+    [("trdpd", 0, 1e-3), ("trdpd-7x7-peak4", 0, 1e-3), ("trdpd", 60_000, 0.05)],
 )
 def test_a_stage_equals_the_definition_under_the_interpreter(model, offset, tolerance):
     command = [sys.executable, "-c", AGAINST_THE_DEFINITION, model, str(offset), str(tolerance)]

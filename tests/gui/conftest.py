@@ -31,8 +31,15 @@ def until(qtbot):
 @pytest.fixture
 def raw(viewer):
     noisy = filmed(still_movie(12) * np.linspace(1, 3, 12)[:, None, None])
-    looks = {"scale": (2, 0.1, 0.1), "translate": (4, 1, 3), "units": ("s", "µm", "µm"), "axis_labels": "TYX"}
-    return viewer.add_image(noisy, name="<i>cells</i> $1", colormap="green", contrast_limits=(95, 170), **looks)
+    looks = {
+        "scale": (2, 0.1, 0.1),
+        "translate": (4, 1, 3),
+        "units": ("s", "µm", "µm"),
+        "axis_labels": "TYX",
+    }
+    return viewer.add_image(
+        noisy, name="<i>cells</i> $1", colormap="green", contrast_limits=(95, 170), **looks
+    )
 
 
 @pytest.fixture
@@ -43,4 +50,6 @@ def messages():
 
 @pytest.fixture
 def save_as(monkeypatch):
-    return lambda path: monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), ""))
+    return lambda path: monkeypatch.setattr(
+        QFileDialog, "getSaveFileName", lambda *_: (str(path), "")
+    )

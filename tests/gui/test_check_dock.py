@@ -38,9 +38,13 @@ def test_lost_structure_is_flagged_on_the_image(docks, viewer, raw, until):
     (denoise, check), light = docks, still_movie(12, 10)
     light[9] += 25 * spot((96, 96), (30, 60))
     raw.data = filmed(light)
-    denoise.noise.is_known.value, denoise.noise.gain.value, denoise.noise.offset.value = True, 2, 98.7
+    denoise.noise.is_known.value, denoise.noise.gain.value, denoise.noise.offset.value = (
+        True,
+        2,
+        98.7,
+    )
     denoise.strength.max = denoise.strength.value = 30
-    until(lambda: check.origin and check.origin.denoiser.strength == 30)
+    until(lambda: check.origin and check.origin.denoiser.settings.strength == 30)
     check.check.native.click()
     until(lambda: "Noise reduced" in check.summary.text())
     assert abs(viewer.layers["More than noise removed"].data - (9, 30, 60)).sum(1).min() < 4
@@ -75,7 +79,9 @@ def test_traces_and_their_export(source, check, viewer, raw, until, save_as, tmp
     else:
         labels = np.zeros(raw.data.shape, "u1")
         labels[pixels] = 7
-        check.traces.source.value = viewer.add_labels(labels, scale=raw.scale, translate=raw.translate, units=raw.units)
+        check.traces.source.value = viewer.add_labels(
+            labels, scale=raw.scale, translate=raw.translate, units=raw.units
+        )
     until(lambda: check.traces.traces)
     save_as(tmp_path / "traces.csv")
     check.traces.export.native.click()

@@ -11,15 +11,17 @@ from simulation import blobs, counted, filmed, still_movie
 
 import photoncraft as pc
 from photoncraft.cli import main
-from photoncraft.denoising.engine import Engine
+from photoncraft.data.lazy import LazyArray
 from photoncraft.gui import preview as preview_module
 from photoncraft.gui.noise_panel import DATASHEET
-from photoncraft.gui.workers import Lane, once
-from photoncraft.lazy import LazyArray
+from photoncraft.gui.workers import Worker, once
+from photoncraft.inference.engine import Engine
 
 
 def shows(viewer, frame):
-    return "Preview" in viewer.layers and np.allclose(viewer.layers["Preview"].data, frame, atol=2e-3)
+    return "Preview" in viewer.layers and np.allclose(
+        viewer.layers["Preview"].data, frame, atol=2e-3
+    )
 
 
 def test_the_preview_follows_the_slider_and_every_setting(viewer, raw, open_dock, until):
@@ -32,7 +34,12 @@ def test_the_preview_follows_the_slider_and_every_setting(viewer, raw, open_dock
     assert viewer.layers.selection.active is raw
     assert viewer.layers["Preview"].extent.world == pytest.approx(raw.extent.world[:, 1:])
     dock.strength.value, dock.pool.value = 2, "past"
-    dock.noise.is_known.value, dock.noise.unit.value, dock.noise.gain.value, dock.noise.offset.value = (
+    (
+        dock.noise.is_known.value,
+        dock.noise.unit.value,
+        dock.noise.gain.value,
+        dock.noise.offset.value,
+    ) = (
         True,
         DATASHEET,
         0.5,
@@ -71,7 +78,11 @@ def test_axes_are_guessed_shown_and_can_be_changed(viewer, open_dock, until):
 
 @pytest.mark.parametrize("kind", ["rgb", "colour network", "multiscale"])
 def test_other_kinds_of_layer(kind, viewer, open_dock, until):
-    noisy = counted(20 * blobs()) if kind == "multiscale" else counted(20 * blobs()[..., None] * [1, 2, 3]).astype("u1")
+    noisy = (
+        counted(20 * blobs())
+        if kind == "multiscale"
+        else counted(20 * blobs()[..., None] * [1, 2, 3]).astype("u1")
+    )
     viewer.add_image([noisy, noisy[::2, ::2]] if kind == "multiscale" else noisy)
     dock, model = open_dock("Denoise"), "unet-rgb" if kind == "colour network" else "trdpd"
     dock.model.box.value, full = model, pc.denoise(noisy, model=model)
@@ -86,7 +97,9 @@ def test_of_a_large_frame_the_visible_part_comes_first(viewer, open_dock, until,
     monkeypatch.setattr(preview_module, "LARGE", 1000)
     regions, frame = [], Engine.frame
     monkeypatch.setattr(
-        Engine, "frame", lambda engine, time, region: regions.append(region) or frame(engine, time, region)
+        Engine,
+        "frame",
+        lambda engine, time, region: regions.append(region) or frame(engine, time, region),
     )
     layer = viewer.add_image(counted(10 * blobs((300, 300))))
     viewer.scene.camera.zoom *= 10
@@ -125,7 +138,9 @@ def workers_ended():
 
 
 @pytest.mark.parametrize("ending", ["cancel", "remove the layer", "close the dock"])
-def test_the_window_stays_alive_and_a_run_can_be_ended(ending, viewer, gated, open_dock, until, messages):
+def test_the_window_stays_alive_and_a_run_can_be_ended(
+    ending, viewer, gated, open_dock, until, messages
+):
     dock, ticks, timer = open_dock("Denoise"), [], QTimer()
     dock.live.value = False
     until(lambda: dock.run.enabled)
@@ -175,7 +190,7 @@ def test_a_reopened_dock_leaves_one_preview(viewer, raw, open_dock, until):
 
 
 def test_a_stale_result_never_arrives(viewer, until):
-    lane, release, results = Lane(viewer.window._qt_window), threading.Event(), []
+    lane, release, results = Worker(viewer.window._qt_window), threading.Event(), []
     lane.start(once(lambda: release.wait() and "old"), results.append)
     lane.start(once(lambda: "new"), results.append)
     release.set()
@@ -183,7 +198,9 @@ def test_a_stale_result_never_arrives(viewer, until):
     assert results == ["new"]
 
 
-def test_a_result_too_big_for_memory_goes_to_a_file(viewer, raw, open_dock, until, save_as, tmp_path, monkeypatch):
+def test_a_result_too_big_for_memory_goes_to_a_file(
+    viewer, raw, open_dock, until, save_as, tmp_path, monkeypatch
+):
     dock = open_dock("Denoise")
     until(lambda: dock.run.enabled)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
@@ -204,7 +221,9 @@ def test_the_first_click_works_offline(viewer, raw, open_dock, until, monkeypatc
 
 
 @pytest.mark.skipif("sys.platform == 'win32'", reason="there it is quoted for PowerShell")
-def test_the_copied_command_does_what_the_dock_does(viewer, open_dock, until, tmp_path, monkeypatch):
+def test_the_copied_command_does_what_the_dock_does(
+    viewer, open_dock, until, tmp_path, monkeypatch
+):
     pc.write(path := tmp_path / "it's $HOME; `x`.tif", filmed(still_movie(6)))
     viewer.open(path, plugin="napari-photoncraft")
     dock = open_dock("Denoise")
@@ -227,15 +246,22 @@ def test_apply_to_a_folder(open_dock, until, tmp_path):
     until(dock.batch.summary.text)
     dock.batch.close()
     assert dock.batch.summary.text() == "1 done, 0 already finished, 1 failed."
-    assert np.array_equal(pc.read(tmp_path / "out" / "a_denoised.tif"), pc.denoise(noisy, pool="none"))
+    assert np.array_equal(
+        pc.read(tmp_path / "out" / "a_denoised.tif"), pc.denoise(noisy, pool="none")
+    )
 
 
 @pytest.mark.parametrize("name", ["Denoise", "Retrain", "Check"])
 def test_every_control_has_a_tooltip(name, raw, open_dock):
-    controls = [control for kind in (QAbstractButton, QComboBox) for control in open_dock(name).findChildren(kind)]
+    controls = [
+        control
+        for kind in (QAbstractButton, QComboBox)
+        for control in open_dock(name).findChildren(kind)
+    ]
     assert len(controls) > 6
     assert [
         control
         for control in controls
-        if not (control.toolTip() or control.parent().toolTip()) and control.window() is controls[0].window()
+        if not (control.toolTip() or control.parent().toolTip())
+        and control.window() is controls[0].window()
     ] == []

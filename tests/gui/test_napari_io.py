@@ -12,7 +12,13 @@ PLUGIN = "napari-photoncraft"
 @pytest.mark.parametrize("reader", [PLUGIN, "napari"])
 def test_calibration_survives_file_layer_result_file(reader, viewer, open_dock, until, tmp_path):
     noisy = np.stack([counted(still_movie(6), seed) for seed in (0, 1)], 1)
-    stack = pc.Stack(noisy, "TCYX", {"T": 50, "Y": 0.11, "X": 0.11}, {"T": "ms", "Y": "µm", "X": "µm"}, ("GFP", "RFP"))
+    stack = pc.Stack(
+        noisy,
+        "TCYX",
+        {"T": 50, "Y": 0.11, "X": 0.11},
+        {"T": "ms", "Y": "µm", "X": "µm"},
+        ("GFP", "RFP"),
+    )
     pc.write(path := tmp_path / ("raw.TIF" if reader == PLUGIN else "raw.tif"), stack)
     viewer.open(path, plugin=reader)
     dock = open_dock("Denoise")
@@ -58,6 +64,9 @@ def test_the_samples_say_that_they_are_simulated_and_denoise_is_a_filter(viewer)
     for key in ("dim_cells", "smeared_scan"):
         assert "simulated" in viewer.open_sample(PLUGIN, key)[0].name
     assert (
-        npe2.PluginManager.instance().get_manifest(PLUGIN).contributions.menus["napari/layers/filter"][0].command
+        npe2.PluginManager.instance()
+        .get_manifest(PLUGIN)
+        .contributions.menus["napari/layers/filter"][0]
+        .command
         == f"{PLUGIN}.denoise"
     )

@@ -5,7 +5,7 @@ from qtpy.QtWidgets import QSlider
 from simulation import blobs, counted, rng, still_movie
 
 import photoncraft as pc
-from photoncraft.patchcraft.supply import Supply
+from photoncraft.training.patchcraft.sampler import PairSampler
 
 LEFT = Qt.MouseButton.LeftButton
 
@@ -44,8 +44,12 @@ def assert_in_step(cut):
     assert cut.count.text() == f"{kept.sum()} of 400 pairs kept"
     assert cut.field.value == pytest.approx(cut.s_min, abs=1e-3) == cut.histogram.line.value()
     assert cut.histogram.kept_mean.value() == pytest.approx(scores[kept].mean(), abs=1e-4)
-    for images, score in zip(cut.panes.images, (scores[kept].min(), scores[~kept].max()), strict=True):
-        noisy, target = (pictures[scores == score][0] for pictures in (cut.pairs.inputs, cut.pairs.targets))
+    for images, score in zip(
+        cut.panes.images, (scores[kept].min(), scores[~kept].max()), strict=True
+    ):
+        noisy, target = (
+            pictures[scores == score][0] for pictures in (cut.pairs.inputs, cut.pairs.targets)
+        )
         assert all(
             np.array_equal(image.image, wanted)
             for image, wanted in zip(images, (noisy, target, target - noisy), strict=True)
@@ -56,11 +60,18 @@ def test_the_line_the_slider_the_field_and_auto_move_together(matched, qtbot):
     cut, histogram = matched.cut, matched.cut.histogram
     assert cut.s_min == cut.pairs.s_min
     assert_in_step(cut)
-    drag(qtbot, histogram.viewport(), point_at(histogram, cut.s_min), point_at(histogram, cut.pairs.peak))
+    drag(
+        qtbot,
+        histogram.viewport(),
+        point_at(histogram, cut.s_min),
+        point_at(histogram, cut.pairs.peak),
+    )
     assert cut.s_min == pytest.approx(cut.pairs.peak, abs=0.02 * np.ptp(histogram.span))
     assert_in_step(cut)
     slider, before = cut.slider.native.findChild(QSlider), cut.s_min
-    handle = QPointF(8 + (slider.width() - 16) * slider.value() / 1000, slider.height() / 2).toPoint()
+    handle = QPointF(
+        8 + (slider.width() - 16) * slider.value() / 1000, slider.height() / 2
+    ).toPoint()
     drag(qtbot, slider, handle, handle - QPointF(40, 0).toPoint())
     assert cut.s_min < before - 0.1 * np.ptp(histogram.span)
     assert_in_step(cut)
@@ -73,8 +84,13 @@ def test_the_line_the_slider_the_field_and_auto_move_together(matched, qtbot):
 def test_a_clicked_bar_shows_its_pairs_and_the_overlay_marks_the_bad_edge(matched, viewer, qtbot):
     cut, histogram = matched.cut, matched.cut.histogram
     at = histogram.counts[1:-1].argmax() + 1
-    qtbot.mouseClick(histogram.viewport(), LEFT, pos=point_at(histogram, histogram.edges[at : at + 2].mean()))
-    assert all(histogram.edges[at] <= cut.pairs.scores[index] <= histogram.edges[at + 1] for index in cut.shown)
+    qtbot.mouseClick(
+        histogram.viewport(), LEFT, pos=point_at(histogram, histogram.edges[at : at + 2].mean())
+    )
+    assert all(
+        histogram.edges[at] <= cut.pairs.scores[index] <= histogram.edges[at + 1]
+        for index in cut.shown
+    )
     dropped = viewer.layers["Dropped crops"].data
     assert dropped[:, -8:].mean() > 0.8 > 0.3 > dropped[:, :30].mean()
     matched.overlay.value = False
@@ -84,14 +100,14 @@ def test_a_clicked_bar_shows_its_pairs_and_the_overlay_marks_the_bad_edge(matche
 def test_training_uses_the_cut_stops_hands_over_and_saves(
     matched, open_dock, viewer, until, save_as, tmp_path, monkeypatch
 ):
-    drawn, gather = [], Supply.gather
+    drawn, gather = [], PairSampler.gather
 
     def spy(supply, members, source):
         if source is supply.crops:
             drawn.extend(source[burst].scores[at] for burst, at in members)
         return gather(supply, members, source)
 
-    monkeypatch.setattr(Supply, "gather", spy)
+    monkeypatch.setattr(PairSampler, "gather", spy)
     denoise = open_dock("Denoise")
     matched.cut.field.value = s_min = round(matched.cut.pairs.peak - 0.02, 3)
     matched.seconds.value = 3600
@@ -106,7 +122,9 @@ def test_training_uses_the_cut_stops_hands_over_and_saves(
     save_as(tmp_path / "scope.safetensors")
     matched.save.native.click()
     until(lambda: not matched.saving.is_busy)
-    assert pc.load_model(tmp_path / "scope.safetensors").weights_hash == matched.retrained.weights_hash
+    assert (
+        pc.load_model(tmp_path / "scope.safetensors").weights_hash == matched.retrained.weights_hash
+    )
     viewer.add_image(counted(still_movie(6) + rng().random()))
     until(lambda: "different noise" in denoise.caution.text())
 

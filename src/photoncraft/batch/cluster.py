@@ -1,45 +1,55 @@
 """One OME-Zarr job on a dask.distributed cluster. Workers read the input and write their own chunks."""
 
-import itertools
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from photoncraft.denoising.chunked import Job, chunk_lengths
-from photoncraft.denoising.denoiser import Denoiser
+from photoncraft.data.stack import Stack
+from photoncraft.errors import InputError
+from photoncraft.inference.chunked import Chunk, Job
+from photoncraft.inference.denoiser import Denoiser
 from photoncraft.io.reading import read_all
 from photoncraft.io.writing import Output, opened_output
-from photoncraft.models.network import REACH
 from photoncraft.progress import Progress, Task
-from photoncraft.stack import Stack
 
 try:
     import distributed
 except ModuleNotFoundError as error:
-    raise ValueError(
+    raise InputError(
         'A cluster needs the "cluster" extra. In the Photoncraft folder, run: pip install ".[cluster]"'
     ) from error
 
 
 def writing_on_cluster(
-    scheduler: str, denoiser: Denoiser, result: Stack, target: Path, series: tuple[Path, int], device: str, *,
+    scheduler: str, denoiser: Denoiser, result: Stack, target: Path, series: tuple[Path, int], *,
     dtype: str, overwrite: bool,
 ) -> Task[int]:  # fmt: skip
     """Every worker must see the input and the output under the same paths. Returns the number of pixels clipped."""
     if target.suffix.lower() != ".zarr":
-        raise ValueError("A cluster writes OME-Zarr only, so the output must end in .ome.zarr or be a folder.")
-    edges = (np.cumsum([0, *lengths]).tolist() for lengths in chunk_lengths(denoiser))
-    chunks = list(itertools.product(*([range(*pair) for pair in itertools.pairwise(cuts)] for cuts in edges)))
+        raise InputError(
+            "A cluster writes OME-Zarr only, so the output must end in .ome.zarr or be a folder."
+        )
+    job = Job.of(denoiser)
+    chunks = job.chunks()
     with ExitStack() as exits:
-        output = exits.enter_context(opened_output(target.absolute(), result, result.axes, dtype, overwrite))
-        client = exits.enter_context(distributed.Client(scheduler, timeout=20, set_as_default=False))
+        output = exits.enter_context(
+            opened_output(target.absolute(), result, result.axes, dtype, overwrite)
+        )
+        client = exits.enter_context(
+            distributed.Client(scheduler, timeout=20, set_as_default=False)
+        )
         # Kept in the scheduler's graph rather than scattered, so that no worker's death can lose it.
-        shared = client.submit(tuple, (Job.of(denoiser, device), output), pure=False)
+        shared = client.submit(tuple, (job, output), pure=False)
         workers = sorted(client.nthreads())
-        options = {"shared": shared, "path": series[0].absolute(), "series": series[1], "peers": workers}
+        options = {
+            "shared": shared,
+            "path": series[0].absolute(),
+            "series": series[1],
+            "peers": workers,
+        }
         futures, clipped = client.map(_denoise_chunk, chunks, pure=False, retries=2, **options), 0
         for done, future in enumerate(distributed.as_completed(futures, loop=client.loop), 1):
             clipped += future.result()
@@ -55,19 +65,20 @@ def _opened(path: Path, modified: float) -> list[Stack]:
 def gpu_for(address: str, workers: list[str], gpus: int) -> str:
     """Workers on one host take its GPUs in turn. One that sees a single GPU, as under SLURM, takes that."""
     neighbours = [
-        other for other in sorted({address, *workers}) if other.rpartition(":")[0] == address.rpartition(":")[0]
+        other
+        for other in sorted({address, *workers})
+        if other.rpartition(":")[0] == address.rpartition(":")[0]
     ]
     return f"cuda:{neighbours.index(address) % gpus}"
 
 
 def _denoise_chunk(
-    spans: tuple[range, ...], shared: tuple[Job, Output], path: Path, series: int, peers: list[str]
+    spans: Chunk, shared: tuple[Job, Output], path: Path, series: int, peers: list[str]
 ) -> int:
     (job, output), stack = shared, _opened(path, path.stat().st_mtime)[series]
-    key, time, lead = [slice(span.start, span.stop) for span in spans], job.layout.time, 0
-    if time is not None:
-        lead = min(spans[time].start, REACH)
-        key[time] = slice(spans[time].start - lead, spans[time].stop + REACH)
-    if job.options["device"] in ("auto", "cuda") and (gpus := torch.cuda.device_count()):
-        job = Job(job.layout, job.options | {"device": gpu_for(distributed.get_worker().address, peers, gpus)})
-    return output.put(([span.start for span in spans], job.denoise(stack[tuple(key)], list(spans), lead)))
+    if job.settings.device in ("auto", "cuda") and (gpus := torch.cuda.device_count()):
+        device = gpu_for(distributed.get_worker().address, peers, gpus)
+        job = replace(job, settings=replace(job.settings, device=device))
+    return output.put(
+        ([span.start for span in spans], job.denoise(stack[job.input_key(spans)], spans))
+    )

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from photoncraft.data.lazy import plane_keys
+from photoncraft.data.stack import Stack
 from photoncraft.files import is_zarr
 from photoncraft.io import formats
 from photoncraft.io.reading import read
-from photoncraft.lazy import plane_keys
-from photoncraft.stack import Stack
 
 SUFFIXES = {"tiff": ".tif", "ome-tiff": ".ome.tif", "ome-zarr": ".ome.zarr"}
 MARK = "_denoised"
@@ -27,7 +27,9 @@ def _images(path: Path, output: Path) -> Iterator[Path]:
         return
     yield from (file for file in formats.images_in(path) if not formats.stem(file).endswith(MARK))
     for folder in sorted(path.iterdir()):
-        is_ours = folder.resolve() == output or (is_zarr(folder) and formats.stem(folder).endswith(MARK))
+        is_ours = folder.resolve() == output or (
+            is_zarr(folder) and formats.stem(folder).endswith(MARK)
+        )
         is_loop = path.resolve().is_relative_to(folder.resolve())
         if folder.is_dir() and folder.name[0] != "." and not is_ours and not is_loop:
             yield from _images(folder, output)
@@ -42,7 +44,8 @@ def _is_one_movie(folder: Path) -> bool:
         stack, one = read(folder), read(files[0])
         is_plane = set(one.axes) <= set("YXSC")
         return bool(
-            set(stack.layout().axes[: stack.ndim - one.ndim]) & set("TZ" if is_plane else "T" * ("T" in stack.axes))
+            set(stack.layout().axes[: stack.ndim - one.ndim])
+            & set("TZ" if is_plane else "T" * ("T" in stack.axes))
         )
     except ValueError:
         return False

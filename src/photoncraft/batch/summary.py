@@ -24,7 +24,9 @@ def table(outcomes: list[Outcome]) -> list[tuple[str, ...]]:
     known = [outcome for outcome in outcomes if outcome.gains]
     rows: list[tuple[str, ...]] = [("Input", "Status", "Axes", "Gain", "Result", "Notes")]
     for outcome in outcomes:
-        notes = "; ".join(filter(None, [*(_differences(outcome, known) if outcome.gains else ()), outcome.note]))
+        notes = "; ".join(
+            filter(None, [*(_differences(outcome, known) if outcome.gains else ()), outcome.note])
+        )
         gains, result = (
             ", ".join(f"{gain:.3g}" for gain in outcome.gains),
             outcome.output.name if outcome.output else "",
@@ -36,11 +38,18 @@ def table(outcomes: list[Outcome]) -> list[tuple[str, ...]]:
 def _differences(outcome: Outcome, known: list[Outcome]) -> list[str]:
     usual_axes = Counter(other.axes for other in known).most_common(1)[0][0]
     alike = [other.gains for other in known if len(other.gains) == len(outcome.gains)]
-    ratios = [gain / median(others) for gain, others in zip(outcome.gains, zip(*alike, strict=True), strict=True)]
+    ratios = [
+        gain / median(others)
+        for gain, others in zip(outcome.gains, zip(*alike, strict=True), strict=True)
+    ]
     differs = not all(1 / GAIN_TOLERANCE < ratio < GAIN_TOLERANCE for ratio in ratios)
-    return ["axes differ from the others"] * (outcome.axes != usual_axes) + ["gain differs from the others"] * differs
+    return ["axes differ from the others"] * (outcome.axes != usual_axes) + [
+        "gain differs from the others"
+    ] * differs
 
 
 def totals(outcomes: list[Outcome]) -> str:
     counts = Counter(outcome.status for outcome in outcomes)
-    return f"{counts['done']} done, {counts['skipped']} already finished, {counts['failed']} failed."
+    return (
+        f"{counts['done']} done, {counts['skipped']} already finished, {counts['failed']} failed."
+    )

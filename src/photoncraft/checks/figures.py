@@ -25,7 +25,9 @@ def _panels(count: int, height: float, width: float = 4.6) -> tuple[Figure, Any]
 
 
 def _image_panels(plane: np.ndarray) -> tuple[Figure, Any]:
-    figure, panels = _panels(2, float(np.clip(4.4 * plane.shape[-2] / plane.shape[-1], 1.5, 6)) + 0.4)
+    figure, panels = _panels(
+        2, float(np.clip(4.4 * plane.shape[-2] / plane.shape[-1], 1.5, 6)) + 0.4
+    )
     for panel in panels:
         panel.set_axis_off()
     return figure, panels
@@ -38,7 +40,12 @@ def before_and_after(raw: np.ndarray, denoised: np.ndarray) -> bytes:
     low, high = np.quantile(finite, [0.001, 0.9995]) if finite.size else (0, 1)
     for panel, frame, title in zip(panels, (raw, denoised), ("Raw", "Denoised"), strict=True):
         scaled = np.nan_to_num((frame - low) / (high - low or 1)).clip(0, 1)
-        panel.imshow(np.moveaxis(scaled, 0, -1) if len(frame) == 3 else scaled[0], cmap="gray", vmin=0, vmax=1)
+        panel.imshow(
+            np.moveaxis(scaled, 0, -1) if len(frame) == 3 else scaled[0],
+            cmap="gray",
+            vmin=0,
+            vmax=1,
+        )
         panel.set_title(title)
     return _png(figure)
 
@@ -66,7 +73,11 @@ def noise_fit(noise: NoiseModel) -> bytes:
 def retraining(card: dict[str, Any]) -> bytes:
     """The histogram of s_{y,r} and the training curve, from a model's card."""
     figure, (left, right) = _panels(2, 3)
-    edges, s_min, pairs = np.array(card["histogram"]["edges"]), card["settings"]["s_min"], card["pairs"]
+    edges, s_min, pairs = (
+        np.array(card["histogram"]["edges"]),
+        card["settings"]["s_min"],
+        card["pairs"],
+    )
     colours = [BLUE if edge > s_min else GREY for edge in edges[1:]]
     left.bar(edges[:-1], card["histogram"]["counts"], np.diff(edges), align="edge", color=colours)
     left.axvline(pairs["peak"], color=AMBER, label="peak")

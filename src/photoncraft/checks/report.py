@@ -9,8 +9,8 @@ import jinja2
 from photoncraft import __version__
 from photoncraft.checks import figures
 from photoncraft.checks.summary import channel_movies, summarise
-from photoncraft.denoising.denoiser import Denoiser
 from photoncraft.files import check_destination, staged
+from photoncraft.inference.denoiser import Denoiser
 from photoncraft.progress import Task
 
 MOST_FRAMES = 100
@@ -18,7 +18,6 @@ CITATIONS = (
     'W. Feng and Y. Chen, "Fast and Accurate Poisson Denoising with Optimized Nonlinear Diffusion", arXiv, 2015.',
     'G. Vaksman and M. Elad, "Patch-Craft Self-Supervised Training for Correlated Image Denoising", CVPR 2023.',
 )
-_NETWORKS = {"trdpd": "trained reaction-diffusion for Poisson noise", "unet": "a U-Net", "dncnn": "a DnCNN"}
 _POOLING = {"both": "up to 32 frames before and after", "past": "up to 32 earlier frames"}
 
 
@@ -26,20 +25,28 @@ def methods_paragraph(denoiser: Denoiser) -> str:
     model, retraining = denoiser.model, denoiser.model.card.get("retraining", {})
     noise = "; ".join(f"gain {one.gain:.3g}, zero level {one.zero:.4g}" for one in denoiser.noise)
     origin = "measured from the data" if denoiser.noise[0].measured else "given"
-    is_pooled = model.network.pools_time and denoiser.layout.time is not None and denoiser.pool in _POOLING
+    is_pooled = (
+        model.pools_time
+        and denoiser.layout.pooled_axis is not None
+        and denoiser.settings.pool in _POOLING
+    )
     sentences = [
         f"Images were denoised with Photoncraft {__version__} (PyTorch {version('torch')}), which implements trained "
         "reaction-diffusion denoising [1] and patch-craft retraining [2].",
-        f"The model was {model.name} ({_NETWORKS[model.network.architecture]}; weights SHA-256 "
-        f"{model.weights_hash[:12]}), at strength {denoiser.strength:g}.",
+        f"The model was {model.name} ({model.estimator.network.description}; weights SHA-256 "
+        f"{model.weights_hash[:12]}), at strength {denoiser.settings.strength:g}.",
         f"Detector noise was {origin} ({noise}).",
-        "The camera's fixed pattern was first subtracted using dark frames." if denoiser.pattern is not None else "",
-        f"Each pixel was pooled with {_POOLING[denoiser.pool]} where it did not change."
+        "The camera's fixed pattern was first subtracted using dark frames."
+        if denoiser.detector.pattern is not None
+        else "",
+        f"Each pixel was pooled with {_POOLING[denoiser.settings.pool]} where it did not change."
         if is_pooled
         else "Each frame was denoised on its own.",
     ]
     if retraining.get("improved"):
-        kept_step = min(retraining["curve"], key=lambda point: abs(point[1] - retraining["gain_db"]))[0]
+        kept_step = min(
+            retraining["curve"], key=lambda point: abs(point[1] - retraining["gain_db"])
+        )[0]
         sentences.append(
             "The model was retrained on noisy data, and the weights after {kept_step} of {steps} steps were kept, as "
             "the best on held-out crops (patch size {patch}, search box {box}, bursts of {burst} frames, s_min "
@@ -65,13 +72,15 @@ def reporting(denoiser: Denoiser, path: Path, *, overwrite: bool = False) -> Tas
             "removed": figures.removed_and_pooled(summary.example, noise[0]),
             "noise": [(one, one.measured and figures.noise_fit(one)) for one in noise],
         })  # fmt: skip
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
+    )
     environment.filters["image"] = lambda png: f"data:image/png;base64,{b64encode(png).decode()}"
     card = denoiser.model.card.get("retraining")
     page = environment.get_template("report.html.jinja").render(
         name=denoiser.stack.name or "Unnamed image",
         layout=denoiser.layout,
-        caution=denoiser.caution,
+        caution=denoiser.mismatch,
         channels=channels,
         retraining=card and figures.retraining(card),
         verdict=denoiser.model.verdict,

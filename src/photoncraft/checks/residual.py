@@ -21,7 +21,9 @@ class Flag(NamedTuple):
 def removed(raw: np.ndarray, denoised: np.ndarray, noise: NoiseModel) -> np.ndarray:
     """Raw less denoised, in standard deviations of the noise. A good result leaves featureless grain of size 1."""
     with np.errstate(invalid="ignore"):
-        return ((raw - denoised) / np.sqrt(noise.variance(denoised) + 0.01 * noise.gain**2)).astype("f4")
+        return ((raw - denoised) / np.sqrt(noise.variance(denoised) + 0.01 * noise.gain**2)).astype(
+            "f4"
+        )
 
 
 def flags(raw: np.ndarray, denoised: np.ndarray, noise: NoiseModel) -> list[Flag]:
@@ -31,9 +33,13 @@ def flags(raw: np.ndarray, denoised: np.ndarray, noise: NoiseModel) -> list[Flag
     scores = np.array([_surprise(both, noise, sigma) for sigma in SCALES])
     strongest, found = abs(scores).max(0), []
     labels, count = ndimage.label(strongest > THRESHOLD)
-    for row, column in ndimage.maximum_position(strongest, labels, range(1, count + 1)) if count else ():
+    for row, column in (
+        ndimage.maximum_position(strongest, labels, range(1, count + 1)) if count else ()
+    ):
         scale = abs(scores[:, row, column]).argmax()
-        found.append(Flag(int(row), int(column), 5 * SCALES[scale], float(scores[scale, row, column])))
+        found.append(
+            Flag(int(row), int(column), 5 * SCALES[scale], float(scores[scale, row, column]))
+        )
     return found
 
 
@@ -44,7 +50,7 @@ def _surprise(both: np.ndarray, noise: NoiseModel, sigma: float) -> np.ndarray:
     window = ndimage.gaussian_filter(impulse, sigma, mode="wrap")
     share = (window * np.fft.irfft2(np.fft.rfft2(window) * noise.spectrum(window.shape))).sum()
     # Zero padding counts the fewer photons that a window at the edge really holds. One more guards empty darkness.
-    seen, expected = (ndimage.gaussian_filter(both, (0, sigma, sigma), mode="constant") / (noise.gain * share)).clip(
-        0
-    ) + 1
+    seen, expected = (
+        ndimage.gaussian_filter(both, (0, sigma, sigma), mode="constant") / (noise.gain * share)
+    ).clip(0) + 1
     return np.sign(seen - expected) * np.sqrt(2 * special.kl_div(seen, expected).clip(0))

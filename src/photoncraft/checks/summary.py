@@ -1,21 +1,24 @@
 """Figures of merit, found by experiments on the user's own data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from photoncraft.checks.residual import Flag, flags
-from photoncraft.denoising.denoiser import Denoiser
-from photoncraft.models.network import REACH
+from photoncraft.data.stack import Movie
+from photoncraft.inference.denoiser import Denoiser
+from photoncraft.noise.detector import Detector
 from photoncraft.noise.model import NoiseModel
 from photoncraft.progress import Progress, Task
-from photoncraft.stack import Movie
+from photoncraft.temporal.rings import REACH
 
 WIDEST, NUDGE = 256, 0.3
 SPOT_SIGMA, SPOT_SPACING = 1.5, 24
-SPOT_HEIGHTS = 2 ** np.arange(-1.5, 6, 0.5)  # tried in turn, in standard deviations of one pixel's noise
+SPOT_HEIGHTS = 2 ** np.arange(
+    -1.5, 6, 0.5
+)  # tried in turn, in standard deviations of one pixel's noise
 CELL = 16
 
 
@@ -32,7 +35,9 @@ class Summary:
     """For one movie."""
 
     noise_reduction: float  # the raw noise's standard deviation over the result's
-    brightness_error: float  # the largest relative change in the mean of dim, middling or bright regions
+    brightness_error: (
+        float  # the largest relative change in the mean of dim, middling or bright regions
+    )
     faintest_spot: float  # the peak height, in counts, of a one-frame spot that keeps half of it
     flags: dict[int, list[Flag]]  # by frame, for every frame that was examined
     example: Example = field(repr=False)
@@ -42,7 +47,9 @@ class Summary:
         return [time for time, found in self.flags.items() if found]
 
     def __str__(self) -> str:
-        spot = f"a one-frame spot survives from {self.faintest_spot:.3g} counts above its background"
+        spot = (
+            f"a one-frame spot survives from {self.faintest_spot:.3g} counts above its background"
+        )
         spot = spot if np.isfinite(self.faintest_spot) else "no planted one-frame spot survived"
         kept = f"brightness kept within {np.ceil(1000 * self.brightness_error) / 10:.1f}%"
         return f"Noise reduced {self.noise_reduction:.1f}-fold; {kept}; {spot}."
@@ -59,7 +66,7 @@ def channel_movies(denoiser: Denoiser) -> dict[str, Movie]:
     """The middle movie of each channel, by a title."""
     axis, names, chosen = denoiser.layout.find("C"), denoiser.stack.channel_names, {}
     position = [length // 2 for length in denoiser.layout.shape]
-    if axis is None or axis == denoiser.colour:
+    if axis is None or axis == denoiser.colour_axis:
         return {"Channel 1": denoiser.movie_at(position)}
     for channel in range(denoiser.layout.shape[axis]):
         position[axis] = channel
@@ -72,9 +79,15 @@ def summarise(denoiser: Denoiser, movie: Movie, most_frames: int | None = None) 
     """Examine every frame of a movie, or the `most_frames` in its middle."""
     noise, middle = [denoiser.noise[channel] for channel in movie.channels], len(movie) // 2
     count = min(len(movie), most_frames or len(movie))
-    times, found, sums = range(middle - count // 2, middle - count // 2 + count), {}, np.zeros((len(noise), 3, 3))
+    times, found, sums = (
+        range(middle - count // 2, middle - count // 2 + count),
+        {},
+        np.zeros((len(noise), 3, 3)),
+    )
     for time, denoised in zip(times, denoiser.engine(movie).stream(times), strict=True):
-        planes = list(zip(movie.frame(time), denoised, noise, strict=False))  # transparency has no noise model
+        planes = list(
+            zip(movie.frame(time), denoised.values, noise, strict=False)
+        )  # transparency has no noise model
         found[time] = [flag for plane in planes for flag in flags(*plane)]
         sums += [_class_sums(*plane) for plane in planes]
         yield Progress("Looking for lost structure", len(found), count)
@@ -86,7 +99,13 @@ def summarise(denoiser: Denoiser, movie: Movie, most_frames: int | None = None) 
     yield Progress("Measuring the noise left", 0, 0)
     reduction = excerpt.noise_reduction()
     faintest = yield from excerpt.faintest_spot()
-    return Summary(reduction, float((change / np.where(light > 0, light, np.inf)).max()), faintest, found, example)
+    return Summary(
+        reduction,
+        float((change / np.where(light > 0, light, np.inf)).max()),
+        faintest,
+        found,
+        example,
+    )
 
 
 def _class_sums(raw: np.ndarray, denoised: np.ndarray, noise: NoiseModel) -> np.ndarray:
@@ -97,30 +116,50 @@ def _class_sums(raw: np.ndarray, denoised: np.ndarray, noise: NoiseModel) -> np.
     for axis in (1, 2):
         cells = np.add.reduceat(cells, np.arange(0, cells.shape[axis], CELL), axis)
     ranked = cells.reshape(3, -1)[:, np.argsort(cells[1], None)]
-    return np.array([part.sum(1) for part in np.split(ranked, [ranked.shape[1] // 2, ranked.shape[1] * 9 // 10], 1)])
+    return np.array(
+        [
+            part.sum(1)
+            for part in np.split(ranked, [ranked.shape[1] // 2, ranked.shape[1] * 9 // 10], 1)
+        ]
+    )
 
 
 class _Excerpt:
     """The window round the middle frame, where the scene is brightest, to be altered and denoised again."""
 
-    def __init__(self, denoiser: Denoiser, movie: Movie, noise: list[NoiseModel], denoised: np.ndarray) -> None:
+    def __init__(
+        self, denoiser: Denoiser, movie: Movie, noise: list[NoiseModel], denoised: np.ndarray
+    ) -> None:
         self.denoiser, self.noise, self.random = denoiser, noise, np.random.default_rng(0)
         size, middle = np.minimum(movie.frame_shape, WIDEST), len(movie) // 2
-        light = ndimage.uniform_filter(np.nan_to_num(denoised, posinf=0, neginf=0).sum(0), size, mode="constant")
-        corner = (np.unravel_index(light.argmax(), light.shape) - size // 2).clip(0, movie.frame_shape - size)
+        light = ndimage.uniform_filter(
+            np.nan_to_num(denoised, posinf=0, neginf=0).sum(0), size, mode="constant"
+        )
+        corner = (np.unravel_index(light.argmax(), light.shape) - size // 2).clip(
+            0, movie.frame_shape - size
+        )
         part = (slice(len(noise)), *map(slice, corner, corner + size))
         times = range(max(0, middle - REACH), min(len(movie), middle + REACH + 1))
-        self.frames, self.middle = np.array([movie.frame(time)[part] for time in times], "f4"), middle - times.start
+        self.frames, self.middle = (
+            np.array([movie.frame(time)[part] for time in times], "f4"),
+            middle - times.start,
+        )
         self.plain = self._denoised(self.frames)
-        self.deviation = np.sqrt([one.variance(plane) for one, plane in zip(noise, self.plain, strict=True)])
+        self.deviation = np.sqrt(
+            [one.variance(plane) for one, plane in zip(noise, self.plain, strict=True)]
+        )
 
     def _denoised(self, frames: np.ndarray) -> np.ndarray:
-        return self.denoiser.on(frames, "TSYX", self.noise).frame((self.middle, 0, 0, 0)).values
+        settings = replace(self.denoiser.settings, axes="TSYX")
+        denoiser = Denoiser.from_settings(frames, settings, Detector(tuple(self.noise)))
+        return denoiser.frame((self.middle, 0, 0, 0)).values
 
     def noise_reduction(self) -> float:
         """Add a little more noise to every frame, and see how much of it comes through."""
         added = (
-            NUDGE * self.deviation * np.stack([one.draw(self.frames[:, 0].shape, self.random) for one in self.noise], 1)
+            NUDGE
+            * self.deviation
+            * np.stack([one.draw(self.frames[:, 0].shape, self.random) for one in self.noise], 1)
         )
         through = np.nansum((self._denoised(self.frames + np.nan_to_num(added)) - self.plain) ** 2)
         return float(np.sqrt(np.nansum(added[self.middle] ** 2) / through)) if through else 1.0
@@ -131,7 +170,10 @@ class _Excerpt:
         top, left = np.minimum(points.shape[1:], SPOT_SPACING) // 2
         points[:, top::SPOT_SPACING, left::SPOT_SPACING] = 1
         spots = (
-            ndimage.gaussian_filter(points, (0, SPOT_SIGMA, SPOT_SIGMA), mode="constant") * 2 * np.pi * SPOT_SIGMA**2
+            ndimage.gaussian_filter(points, (0, SPOT_SIGMA, SPOT_SIGMA), mode="constant")
+            * 2
+            * np.pi
+            * SPOT_SIGMA**2
         )
         gain = np.array([one.gain for one in self.noise])[:, None, None]
         unit = max(float(np.nanmean(self.deviation)), gain.mean() / 2)

@@ -8,7 +8,7 @@ import typer
 from photoncraft import __version__
 from photoncraft.cli import denoising, training, viewing
 from photoncraft.cli.console import complain
-from photoncraft.progress import plain_words
+from photoncraft.errors import describe_error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -25,7 +25,8 @@ for command in (
 
 @app.callback(invoke_without_command=True)
 def _start(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Clean, still measurable pictures from photon-starved microscopy."""
     if version or not context.invoked_subcommand:
@@ -43,5 +44,5 @@ def main(arguments: list[str] | None = None) -> int:
         return 130
     except Exception as error:
         is_usage = hasattr(error, "format_message")
-        complain(f"{error.format_message()} See --help." if is_usage else plain_words(error))  # type: ignore[attr-defined]
+        complain(f"{error.format_message()} See --help." if is_usage else describe_error(error))  # type: ignore[attr-defined]
         return 2 if is_usage else 1

@@ -26,10 +26,18 @@ def show_table(rows: list[tuple[str, ...]]) -> None:
 
 
 def with_bar(task: Task[Result]) -> Result:
-    columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TaskProgressColumn()
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+    )
     console = Console(stderr=True)
     with bars.Progress(
-        *columns, bars.TimeRemainingColumn(), console=console, transient=True, disable=not console.is_terminal
+        *columns,
+        bars.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
     ) as bar:
         line = bar.add_task("Starting", total=None)
 

@@ -7,26 +7,38 @@ from typer import Exit, Option
 
 from photoncraft.cli import options as shared
 from photoncraft.cli.console import complain, say, show_table, with_bar
-from photoncraft.models.catalogue import DEFAULT
+from photoncraft.errors import InputError
+from photoncraft.settings import DEFAULT_MODEL
 
 
 def denoise(
     inputs: shared.Inputs,
-    output: Annotated[Path, Option("--output", "-o", help="A .tif, .ome.tif or .ome.zarr, or a folder.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="A .tif, .ome.tif or .ome.zarr, or a folder.")
+    ],
     axes: shared.Axes = None,
-    model: shared.ModelName = DEFAULT,
+    model: shared.ModelName = DEFAULT_MODEL,
     noise: shared.Noise = None,
-    shared_noise: Annotated[bool, Option("--shared-noise", help="Measure one noise model on all files.")] = False,
+    shared_noise: Annotated[
+        bool, Option("--shared-noise", help="Measure one noise model on all files.")
+    ] = False,
     strength: shared.Strength = 1.0,
     pool: shared.Pool = "both",
     device: shared.Device = "auto",
     dark: shared.Dark = None,
-    dtype: Annotated[str, Option(help="float32, input, or a type such as uint16 (rounded and clipped).")] = "float32",
+    dtype: Annotated[
+        str, Option(help="float32, input, or a type such as uint16 (rounded and clipped).")
+    ] = "float32",
     format: Annotated[str, Option(help="In a folder: auto, tiff, ome-tiff or ome-zarr.")] = "auto",
     report: Annotated[
-        bool, Option("--report", help="Write an HTML report beside each result, or to a .html named next.")
+        bool,
+        Option(
+            "--report", help="Write an HTML report beside each result, or to a .html named next."
+        ),
     ] = False,
-    scheduler: Annotated[str | None, Option(help="The address of a dask.distributed scheduler.")] = None,
+    scheduler: Annotated[
+        str | None, Option(help="The address of a dask.distributed scheduler.")
+    ] = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Denoise files. A rerun into the same folder skips those that are finished."""
@@ -35,11 +47,21 @@ def denoise(
     from photoncraft.devices import choose_device
 
     page = next((path for path in inputs if report and path.suffix.lower() == ".html"), None)
-    options = shared.loaded(axes=axes, model=model, noise=noise, strength=strength, pool=pool, dark=dark)
+    options = shared.loaded(
+        axes=axes, model=model, noise=noise, strength=strength, pool=pool, dark=dark
+    )
     where = device if scheduler else choose_device(device)
     files = [path for path in inputs if path != page]
     batch = Batch(
-        files, output, options | {"device": where}, shared_noise, dtype, format, overwrite, page or report, scheduler
+        files,
+        output,
+        options | {"device": device},
+        shared_noise,
+        dtype,
+        format,
+        overwrite,
+        page or report,
+        scheduler,
     )
     outcomes = with_bar(batch.run())
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
@@ -74,10 +96,14 @@ def calibrate(
 
 def check(
     input: shared.Input,
-    output: Annotated[Path | None, Option("--output", "-o", help="A folder for the removed and pooled stacks.")] = None,
-    labels: Annotated[Path | None, Option(help="A label image, whose regions' traces go to the folder as CSV.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A folder for the removed and pooled stacks.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option(help="A label image, whose regions' traces go to the folder as CSV.")
+    ] = None,
     axes: shared.Axes = None,
-    model: shared.ModelName = DEFAULT,
+    model: shared.ModelName = DEFAULT_MODEL,
     noise: shared.Noise = None,
     strength: shared.Strength = 1.0,
     pool: shared.Pool = "both",
@@ -88,13 +114,15 @@ def check(
     """Say what denoising with these settings does to a raw file."""
     from photoncraft.checks.export import exporting
     from photoncraft.checks.summary import channel_movies, summarise
-    from photoncraft.denoising.denoiser import Denoiser
+    from photoncraft.inference.denoiser import Denoiser
     from photoncraft.io.formats import stem
     from photoncraft.io.reading import read, read_all
 
     if labels and not output:
-        raise ValueError("Traces need a folder to go to: add -o FOLDER.")
-    options = shared.loaded(axes=axes, model=model, noise=noise, strength=strength, pool=pool, device=device, dark=dark)
+        raise InputError("Traces need a folder to go to: add -o FOLDER.")
+    options = shared.loaded(
+        axes=axes, model=model, noise=noise, strength=strength, pool=pool, device=device, dark=dark
+    )
     stacks = read_all(input)
     for number, stack in enumerate(stacks):
         denoiser = Denoiser(stack, **options)
@@ -103,4 +131,8 @@ def check(
             say(f"{stack.name}, {title}\n  {summary}\n  {summary.flag_sentence}")
         if output:
             prefix = output / (stem(input) + f"_series{number}" * (len(stacks) > 1))
-            with_bar(exporting(denoiser, prefix, read(labels)[...].squeeze() if labels else None, overwrite))
+            with_bar(
+                exporting(
+                    denoiser, prefix, read(labels)[...].squeeze() if labels else None, overwrite
+                )
+            )

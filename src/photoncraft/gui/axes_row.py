@@ -4,7 +4,7 @@ from magicgui.widgets import ComboBox
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QGridLayout, QWidget
 
-from photoncraft.axes import MEANINGS, Layout
+from photoncraft.data.axes import MEANINGS, Layout
 from photoncraft.gui.controls import native
 
 PER_ROW = 4
@@ -25,17 +25,26 @@ class AxesRow(QWidget):
             box.native.hide()
             box.native.deleteLater()
         self.boxes, self.letters = [], layout.axes if layout else ""
-        for axis, (letter, length) in enumerate(zip(self.letters, layout.shape if layout else (), strict=True)):
+        for axis, (letter, length) in enumerate(
+            zip(self.letters, layout.shape if layout else (), strict=True)
+        ):
             meanings = MEANINGS | {letter if letter not in MEANINGS else "Q": "other"}
             tooltip = f"What the axis of length {length} is. Time is pooled; channels and other planes never mix."
-            box = ComboBox(choices=[(word, key) for key, word in meanings.items()], value=letter, tooltip=tooltip)
+            box = ComboBox(
+                choices=[(word, key) for key, word in meanings.items()],
+                value=letter,
+                tooltip=tooltip,
+            )
             box.changed.connect(lambda new, axis=axis: self._choose(axis, new))
             self.grid.addWidget(native(box), *divmod(axis, PER_ROW))
             self.boxes.append(box)
 
     def _choose(self, axis: int, letter: str) -> None:
         """An axis that already has this meaning takes the old one in exchange."""
-        letters = [self.letters[axis] if old == letter and letter in MEANINGS else old for old in self.letters]
+        letters = [
+            self.letters[axis] if old == letter and letter in MEANINGS else old
+            for old in self.letters
+        ]
         letters[axis] = letter
         self.letters = "".join(letters)
         for box, new in zip(self.boxes, letters, strict=True):

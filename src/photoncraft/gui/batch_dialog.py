@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QDialog, QTableWidget, QTableWidgetItem, QVBoxLayout,
 
 from photoncraft.batch.summary import Outcome, table, totals
 from photoncraft.gui.controls import ProgressRow, button, form, text
-from photoncraft.gui.workers import Lane
+from photoncraft.gui.workers import Worker
 from photoncraft.progress import Task
 
 
@@ -19,13 +19,14 @@ class BatchDialog(QDialog):
     def __init__(self, parent: QWidget, options: Callable[[], dict[str, Any]]) -> None:
         super().__init__(parent)
         self.setWindowTitle("Apply to a folder")
-        self.options, self.lane = options, Lane(self)
+        self.options, self.lane = options, Worker(self)
         self.source = widgets.FileEdit(
             mode=FileDialogMode.EXISTING_DIRECTORY,
             tooltip="Every image in this folder and the folders in it is denoised.",
         )
         self.target = widgets.FileEdit(
-            mode=FileDialogMode.EXISTING_DIRECTORY, tooltip="Results go here. Finished files are skipped on a rerun."
+            mode=FileDialogMode.EXISTING_DIRECTORY,
+            tooltip="Results go here. Finished files are skipped on a rerun.",
         )
         self.dark = widgets.FileEdit(
             tooltip="Optional: frames taken without light, to take off hot pixels and columns."
@@ -38,17 +39,27 @@ class BatchDialog(QDialog):
         ]
         self.format = widgets.ComboBox(choices=formats, tooltip="Fiji and suite2p open TIFF.")
         dtypes = [("32-bit float", "float32"), ("Like the input (rounded)", "input")]
-        self.dtype = widgets.ComboBox(choices=dtypes, tooltip="Rounding saves space, but loses fractions of a count.")
+        self.dtype = widgets.ComboBox(
+            choices=dtypes, tooltip="Rounding saves space, but loses fractions of a count."
+        )
         self.shared = widgets.CheckBox(
-            text="One noise model for all files", tooltip="Treats control and treated samples alike."
+            text="One noise model for all files",
+            tooltip="Treats control and treated samples alike.",
         )
         self.report = widgets.CheckBox(
-            text="Write a report for each file", tooltip="An HTML page of checks beside each result."
+            text="Write a report for each file",
+            tooltip="An HTML page of checks beside each result.",
         )
-        self.start = button("Denoise all", "Use the dock's model, strength and neighbouring frames.", self._start)
+        self.start = button(
+            "Denoise all", "Use the dock's model, strength and neighbouring frames.", self._start
+        )
         self.summary, self.table = text(), QTableWidget()
         self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        paths = {"Input folder": self.source, "Output folder": self.target, "Dark frames": self.dark}
+        paths = {
+            "Input folder": self.source,
+            "Output folder": self.target,
+            "Dark frames": self.dark,
+        }
         layout = QVBoxLayout(self)
         layout.addWidget(form(paths | {"Format": self.format, "Pixel type": self.dtype}))
         for part in (
@@ -64,7 +75,9 @@ class BatchDialog(QDialog):
         self.lane.busy_changed.connect(self.start.native.setDisabled)
 
     def _start(self) -> None:
-        source, target, dark = (edit.line_edit.value for edit in (self.source, self.target, self.dark))
+        source, target, dark = (
+            edit.line_edit.value for edit in (self.source, self.target, self.dark)
+        )
         if not (source and target):
             show_error("Choose an input folder and an output folder first.")
             return
@@ -74,7 +87,9 @@ class BatchDialog(QDialog):
             "format": self.format.value,
             "report": self.report.value,
         }
-        self.lane.start(_running(Path(source), Path(target), dark, self.options(), settings), self._show)
+        self.lane.start(
+            _running(Path(source), Path(target), dark, self.options(), settings), self._show
+        )
 
     def _show(self, outcomes: list[Outcome]) -> None:
         headings, *rows = table(outcomes)
@@ -94,4 +109,8 @@ def _running(
     from photoncraft.batch.run import Batch
     from photoncraft.io.reading import read
 
-    return (yield from Batch([source], target, options | {"dark": read(dark) if dark else None}, **settings).run())
+    return (
+        yield from Batch(
+            [source], target, options | {"dark": read(dark) if dark else None}, **settings
+        ).run()
+    )

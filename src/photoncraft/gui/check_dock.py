@@ -14,15 +14,22 @@ from napari.utils.notifications import show_info
 
 from photoncraft.gui.comparison import Comparison
 from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, form, row, text
-from photoncraft.gui.frame_layer import PLACEMENT, FrameLayer, add_aid, attributes, frame_position, remove_aid
-from photoncraft.gui.session import Origin
+from photoncraft.gui.frame_layer import (
+    PLACEMENT,
+    FrameLayer,
+    add_aid,
+    attributes,
+    frame_position,
+    remove_aid,
+)
+from photoncraft.gui.session import Provenance
 from photoncraft.gui.trace_panel import TracePanel
-from photoncraft.gui.workers import Lane, once
+from photoncraft.gui.workers import Worker, once
 from photoncraft.progress import Task
 
 if TYPE_CHECKING:
     from photoncraft.checks.summary import Summary
-    from photoncraft.denoising.denoiser import Denoiser
+    from photoncraft.inference.denoiser import Denoiser
 
 FLIP_KEY = "K"
 LOOKS = {
@@ -34,31 +41,48 @@ LOOKS = {
 class CheckDock(Dock):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self.origin: Origin | None = None
+        self.origin: Provenance | None = None
         self.flags: Points | None = None
-        self.mapping, self.checking, self.comparison = Lane(self), Lane(self), Comparison(self.viewer)
-        self.result = widgets.ComboBox(choices=self._results, tooltip="A result or preview of the Denoise dock.")
+        self.mapping, self.checking, self.comparison = (
+            Worker(self),
+            Worker(self),
+            Comparison(self.viewer),
+        )
+        self.result = widgets.ComboBox(
+            choices=self._results, tooltip="A result or preview of the Denoise dock."
+        )
         self.check = button(
-            "Check all frames", "Look for lost structure, and measure what denoising did here.", self._check
+            "Check all frames",
+            "Look for lost structure, and measure what denoising did here.",
+            self._check,
         )
         self.summary, self.flagged = text(), text()
         self.shows = {
             "removed": widgets.CheckBox(
-                text="What was removed", tooltip="In units of the noise. It should be featureless grain."
+                text="What was removed",
+                tooltip="In units of the noise. It should be featureless grain.",
             ),
             "pooled": widgets.CheckBox(
-                text="Frames pooled", tooltip="The local time resolution, from 1 (purple) to 65 (yellow)."
+                text="Frames pooled",
+                tooltip="The local time resolution, from 1 (purple) to 65 (yellow).",
             ),
         }
         self.maps = {
-            kind: FrameLayer(self, box.text, partial(setattr, box, "value", False)) for kind, box in self.shows.items()
+            kind: FrameLayer(self, box.text, partial(setattr, box, "value", False))
+            for kind, box in self.shows.items()
         }
         self.flip = button(
-            f"Flip raw / denoised ({FLIP_KEY})", "Switch between the two at one contrast.", self.comparison.flip
+            f"Flip raw / denoised ({FLIP_KEY})",
+            "Switch between the two at one contrast.",
+            self.comparison.flip,
         )
-        self.side_by_side = widgets.CheckBox(text="Side by side", tooltip="Raw beside denoised, with linked contrast.")
+        self.side_by_side = widgets.CheckBox(
+            text="Side by side", tooltip="Raw beside denoised, with linked contrast."
+        )
         self.traces = TracePanel(self)
-        self.report = button("Save report…", "One HTML page with the checks and a methods paragraph.", self._report)
+        self.report = button(
+            "Save report…", "One HTML page with the checks and a methods paragraph.", self._report
+        )
         self.lay_out(
             form({"Result": self.result}), self.check, ProgressRow(self.checking), self.summary, self.flagged,
             text("Look", bold=True), row(*self.shows.values()), row(self.flip, self.side_by_side),
@@ -83,7 +107,11 @@ class CheckDock(Dock):
 
     def _results(self, _: object = None) -> list[tuple[str, Image]]:
         origins, layers = self.session.origins, self.viewer.layers
-        return [(layer.name, layer) for layer in reversed(layers) if layer in origins and origins[layer].raw in layers]
+        return [
+            (layer.name, layer)
+            for layer in reversed(layers)
+            if layer in origins and origins[layer].raw in layers
+        ]
 
     def _results_changed(self, *_: object) -> None:
         self.soon(self._refresh)
@@ -103,7 +131,9 @@ class CheckDock(Dock):
         if origin is not self.origin or origin is None:
             self.origin = origin
             self.checking.cancel()
-            self.summary.setText("" if origin else "Preview or denoise a layer in the Denoise dock first.")
+            self.summary.setText(
+                "" if origin else "Preview or denoise a layer in the Denoise dock first."
+            )
             self.flagged.setText("")
             remove_aid(self.viewer, self.flags)
             self.traces.show_subject((layer, origin) if origin else None)
@@ -112,7 +142,9 @@ class CheckDock(Dock):
 
     def _update_buttons(self, _: object = None) -> None:
         self.check.enabled = self.report.enabled = bool(self.origin) and not self.checking.is_busy
-        self.flip.enabled = self.side_by_side.enabled = self.traces.retrace.enabled = bool(self.origin)
+        self.flip.enabled = self.side_by_side.enabled = self.traces.retrace.enabled = bool(
+            self.origin
+        )
 
     def _update_maps(self, _: object = None) -> None:
         origin = self.origin if self.origin and self.origin.raw in self.viewer.layers else None
@@ -125,7 +157,9 @@ class CheckDock(Dock):
 
             def show(frames: dict[str, np.ndarray]) -> None:
                 for kind in kinds:
-                    self.maps[kind].show(origin.raw, origin.denoiser, position, frames[kind], **LOOKS[kind])
+                    self.maps[kind].show(
+                        origin.raw, origin.denoiser, position, frames[kind], **LOOKS[kind]
+                    )
 
             self.mapping.start(once(lambda: _maps(origin.denoiser, position)), show)
 
@@ -134,19 +168,24 @@ class CheckDock(Dock):
         assert origin
         position = frame_position(self.viewer, origin.raw, origin.denoiser)
         self.checking.start(
-            _summarising(origin.denoiser, position), lambda summary: self._show(origin, position, summary)
+            _summarising(origin.denoiser, position),
+            lambda summary: self._show(origin, position, summary),
         )
 
-    def _show(self, origin: Origin, position: tuple[int, ...], summary: Summary) -> None:
+    def _show(self, origin: Provenance, position: tuple[int, ...], summary: Summary) -> None:
         self.summary.setText(str(summary))
         self.flagged.setText(summary.flag_sentence)
         remove_aid(self.viewer, self.flags)
         if found := [(time, flag) for time, flags in summary.flags.items() for flag in flags]:
             layout, places = origin.denoiser.layout, np.tile(position, (len(found), 1))
             places[:, layout.image] = [(flag.row, flag.column) for _, flag in found]
-            if layout.time is not None:
-                places[:, layout.time] = [time for time, _ in found]
-            look = {"face_color": "transparent", "border_color": "red", "size": [flag.size + 6 for _, flag in found]}
+            if layout.pooled_axis is not None:
+                places[:, layout.pooled_axis] = [time for time, _ in found]
+            look = {
+                "face_color": "transparent",
+                "border_color": "red",
+                "size": [flag.size + 6 for _, flag in found],
+            }
             self.flags = Points(
                 places[:, : origin.raw.ndim],
                 name="More than noise removed",
@@ -156,8 +195,12 @@ class CheckDock(Dock):
             add_aid(self.viewer, self.flags)
 
     def _report(self) -> None:
-        if self.origin and (path := ask_to_save(self, "Save the report", "report.html", "Web pages (*.html)")):
-            self.checking.start(_reporting(self.origin.denoiser, path), lambda _: show_info("The report is saved."))
+        if self.origin and (
+            path := ask_to_save(self, "Save the report", "report.html", "Web pages (*.html)")
+        ):
+            self.checking.start(
+                _reporting(self.origin.denoiser, path), lambda _: show_info("The report is saved.")
+            )
 
 
 def _maps(denoiser: Denoiser, position: tuple[int, ...]) -> dict[str, np.ndarray]:

@@ -19,11 +19,21 @@ def input_of(layer: Image) -> str:
 
 def command(verb: str, inputs: list[str], output: str, **options: Any) -> str:
     """Options that are None are left out. On Windows the quoting is PowerShell's."""
-    words = ["photoncraft", verb, *(f"./{name}" if name.startswith("-") else name for name in inputs), "-o", output]
+    words = [
+        "photoncraft",
+        verb,
+        *(f"./{name}" if name.startswith("-") else name for name in inputs),
+        "-o",
+        output,
+    ]
     for name, value in options.items():
         words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
     return " ".join(map(_for_powershell, words)) if sys.platform == "win32" else shlex.join(words)
 
 
 def _for_powershell(word: str) -> str:
-    return word if re.fullmatch(r"[\w./:\\-]+", word) else "'" + re.sub("(['\u2018-\u201b])", r"\1\1", word) + "'"
+    return (
+        word
+        if re.fullmatch(r"[\w./:\\-]+", word)
+        else "'" + re.sub("(['\u2018-\u201b])", r"\1\1", word) + "'"
+    )

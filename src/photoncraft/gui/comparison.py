@@ -8,7 +8,9 @@ class Comparison:
     def __init__(self, viewer: napari.Viewer) -> None:
         self.viewer = viewer
         self.pair: tuple[Image, ...] = ()
-        self.hidden: list[Layer] | None = None  # while side by side: the other layers that were visible
+        self.hidden: list[Layer] | None = (
+            None  # while side by side: the other layers that were visible
+        )
 
     def compare(self, *pair: Image) -> None:
         """The raw layer and the denoised one, or nothing."""
@@ -36,11 +38,16 @@ class Comparison:
 
     def side_by_side(self, is_on: bool) -> None:
         if is_on and self.pair and self.hidden is None:
-            self.hidden = [layer for layer in self.viewer.layers if layer.visible and layer not in self.pair]
+            self.hidden = [
+                layer for layer in self.viewer.layers if layer.visible and layer not in self.pair
+            ]
             self.pair[0].contrast_limits = self.pair[1].contrast_limits
             for layer in self.viewer.layers:
                 layer.visible = layer in self.pair
-            self.grid_before = {name: getattr(self.viewer.canvas.grid, name) for name in ("enabled", "shape", "stride")}
+            self.grid_before = {
+                name: getattr(self.viewer.canvas.grid, name)
+                for name in ("enabled", "shape", "stride")
+            }
             self.viewer.canvas.grid.update({"enabled": True, "shape": (1, -1), "stride": 1})
             self.viewer.reset_view()
         elif not is_on and self.hidden is not None:

@@ -27,7 +27,7 @@ from qtpy.QtWidgets import (
 from superqt import QCollapsible
 
 from photoncraft.gui.session import session_of
-from photoncraft.gui.workers import Lane
+from photoncraft.gui.workers import Worker
 from photoncraft.progress import Progress
 
 
@@ -109,7 +109,9 @@ def copy_text(content: str) -> None:
 class ProgressRow(QWidget):
     """A lane's progress with the time left, and a button to end it. Hidden while the lane is idle."""
 
-    def __init__(self, lane: Lane, label: str = "Cancel", action: Callable[[], object] | None = None) -> None:
+    def __init__(
+        self, lane: Worker, label: str = "Cancel", action: Callable[[], object] | None = None
+    ) -> None:
         super().__init__()
         self.bar, self.started = QProgressBar(), 0.0
         self.button = button(label, "Stop what is running.", action or lane.cancel)
@@ -142,7 +144,9 @@ class Dock(QScrollArea):
 
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__()
-        self.viewer: napari.Viewer = getattr(viewer, "__wrapped__", viewer)  # layers are told apart by identity
+        self.viewer: napari.Viewer = getattr(
+            viewer, "__wrapped__", viewer
+        )  # layers are told apart by identity
         self.session = session_of(self.viewer)
         self.setWidgetResizable(True)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
@@ -192,7 +196,7 @@ class Dock(QScrollArea):
     def shut_down(self) -> None:
         _disconnect(self._listening)
         self._due.clear()
-        for lane in self.findChildren(Lane):
+        for lane in self.findChildren(Worker):
             lane.cancel()
         self.remove_aids()
 
@@ -200,7 +204,9 @@ class Dock(QScrollArea):
         """Take away the previews and overlays that only this dock keeps up to date."""
 
     def event(self, event: Any) -> bool:
-        if event.type() == event.Type.Close or (event.type() == event.Type.ParentChange and self.parent() is None):
+        if event.type() == event.Type.Close or (
+            event.type() == event.Type.ParentChange and self.parent() is None
+        ):
             self.shut_down()
         return super().event(event)
 

@@ -14,7 +14,7 @@ from photoncraft.gui.histogram import Histogram
 from photoncraft.gui.plots import Panes
 
 if TYPE_CHECKING:
-    from photoncraft.patchcraft.pairs import Pairs
+    from photoncraft.training.patchcraft.pairs import Pairs
 
 STEPS = 1000
 
@@ -29,22 +29,39 @@ class CutPanel(QWidget):
         self.shown: list[int | None] = [None, None]  # the pair in each row of panes
         self.histogram, self.count, self.captions = Histogram(), text(), text()
         self.slider = widgets.Slider(
-            min=0, max=STEPS, readout=False, tooltip="Further right drops more pairs. Far left keeps all."
+            min=0,
+            max=STEPS,
+            readout=False,
+            tooltip="Further right drops more pairs. Far left keeps all.",
         )
         self.field = widgets.FloatSpinBox(
-            min=-1e6, max=1e6, step=0.001, tooltip="s_min: pairs that score lower are not trained on."
+            min=-1e6,
+            max=1e6,
+            step=0.001,
+            tooltip="s_min: pairs that score lower are not trained on.",
         )
         self.field.native.setKeyboardTracking(False)
         self.field.max_width = 105
-        self.auto = button("Auto", "Drop just enough that the mean of the rest meets the peak.", self._use_automatic)
+        self.auto = button(
+            "Auto",
+            "Drop just enough that the mean of the rest meets the peak.",
+            self._use_automatic,
+        )
         tooltip = "A good target shows the same scene as its input, so that their difference is only noise."
         self.panes = Panes(("Input", "Target", "Difference"), rows=2, side=92, tooltip=tooltip)
         column(
-            self.histogram, row(self.slider, self.field, self.auto), self.count, self.panes, self.captions, holder=self
+            self.histogram,
+            row(self.slider, self.field, self.auto),
+            self.count,
+            self.panes,
+            self.captions,
+            holder=self,
         )
         self.histogram.dragged.connect(self._slide_to)
         self.histogram.bin_clicked.connect(self._show_bin)
-        self.slider.changed.connect(lambda step: self._slide_to(np.interp(step, (0, STEPS), self.histogram.span)))
+        self.slider.changed.connect(
+            lambda step: self._slide_to(np.interp(step, (0, STEPS), self.histogram.span))
+        )
         self.field.changed.connect(self.set_cut)
         self.show_pairs(None)
 
@@ -79,7 +96,10 @@ class CutPanel(QWidget):
         kept_mean = self.sums_from[dropped] / max(total - dropped, 1)
         self.histogram.show_cut(self.s_min, self.pairs.peak, self.sums_from[0] / total, kept_mean)
         with self.slider.changed.blocked(), self.field.changed.blocked():
-            self.slider.value, self.field.value = round(np.interp(s_min, self.histogram.span, (0, STEPS))), s_min
+            self.slider.value, self.field.value = (
+                round(np.interp(s_min, self.histogram.span, (0, STEPS))),
+                s_min,
+            )
         self.count.setText(f"{total - dropped:,} of {total:,} pairs kept")
         self._show_ranks(dropped, dropped - 1, "the last pair kept", "the first pair dropped")
         self.changed.emit()
@@ -92,15 +112,21 @@ class CutPanel(QWidget):
     def _show_ranks(self, upper: int, lower: int, *names: str) -> None:
         assert self.pairs
         captions = []
-        for number, (rank, place, name) in enumerate(zip((upper, lower), ("Top", "Bottom"), names, strict=True)):
-            self.shown[number] = index = int(self.order[rank]) if 0 <= rank < len(self.order) else None
+        for number, (rank, place, name) in enumerate(
+            zip((upper, lower), ("Top", "Bottom"), names, strict=True)
+        ):
+            self.shown[number] = index = (
+                int(self.order[rank]) if 0 <= rank < len(self.order) else None
+            )
             if index is None:
                 self.panes.show_row(number, [], [])
                 continue
             noisy, target = self.pairs.pair(index)
             low, high = np.quantile(noisy, [0.005, 0.998])
             self.panes.show_row(
-                number, [noisy, target, target - noisy], [(low, high), (low, high), (low - high, high - low)]
+                number,
+                [noisy, target, target - noisy],
+                [(low, high), (low, high), (low - high, high - low)],
             )
             captions.append(f"{place}: {name} ({self.ranked[rank]:.3f}).")
         self.captions.setText(" ".join(captions))

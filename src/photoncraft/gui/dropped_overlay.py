@@ -12,7 +12,7 @@ from napari.utils.colormaps import Colormap
 from photoncraft.gui.frame_layer import add_aid, remove_aid
 
 if TYPE_CHECKING:
-    from photoncraft.patchcraft.pairs import Pairs
+    from photoncraft.training.patchcraft.pairs import Pairs
 
 GRID = 128  # cells along the longer side, at most
 CLEAR_TO_RED = {"colors": [[1, 0.2, 0.3, 0], [1, 0.2, 0.3, 0.65]], "name": "clear to red"}
@@ -24,7 +24,11 @@ class DroppedOverlay:
     def __init__(self, viewer: napari.Viewer, raw: Image, pairs: Pairs, number: int) -> None:
         self.viewer, self.raw = viewer, raw
         indices, corners = pairs.corners_in(number)
-        movie = next(crafter.burst.source.movie for crafter in pairs.crafters if crafter.burst.source.number == number)
+        movie = next(
+            crafter.burst.source.movie
+            for crafter in pairs.crafters
+            if crafter.burst.source.number == number
+        )
         image, cell = sorted(movie.layout.image), -(-max(movie.frame_shape) // GRID)
         order = np.argsort(movie.layout.image)
         self.scores, self.shape = pairs.scores[indices], np.take(movie.frame_shape, order) // cell
@@ -41,7 +45,11 @@ class DroppedOverlay:
     def _coverage(self, starts: np.ndarray) -> np.ndarray:
         steps = np.zeros(self.shape + self.side + 1)
         for down, across in np.ndindex(2, 2):
-            np.add.at(steps, tuple((starts + np.multiply(self.side, (down, across))).T), (-1) ** (down + across))
+            np.add.at(
+                steps,
+                tuple((starts + np.multiply(self.side, (down, across))).T),
+                (-1) ** (down + across),
+            )
         return steps.cumsum(0).cumsum(1)[: self.shape[0], : self.shape[1]]
 
     def show_cut(self, s_min: float) -> None:

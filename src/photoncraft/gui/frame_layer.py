@@ -13,7 +13,7 @@ from photoncraft.gui.controls import Dock
 from photoncraft.gui.session import session_of
 
 if TYPE_CHECKING:
-    from photoncraft.denoising.denoiser import Denoiser
+    from photoncraft.inference.denoiser import Denoiser
 
 LOOK = ("colormap", "contrast_limits", "gamma", "blending", "interpolation2d")
 PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
@@ -32,7 +32,10 @@ def position_in(viewer: napari.Viewer, layer: Image) -> tuple[int, ...]:
 
 def frame_position(viewer: napari.Viewer, layer: Image, denoiser: Denoiser) -> tuple[int, ...]:
     """The same wherever in a frame the view is."""
-    return tuple(0 if axis in denoiser.layout.image else index for axis, index in enumerate(position_in(viewer, layer)))
+    return tuple(
+        0 if axis in denoiser.layout.image else index
+        for axis, index in enumerate(position_in(viewer, layer))
+    )
 
 
 class FrameLayer:
@@ -53,13 +56,29 @@ class FrameLayer:
         layer, self.layer = self.layer, None
         remove_aid(self.viewer, layer)
 
-    def show(self, raw: Image, denoiser: Denoiser, position: tuple[int, ...], frame: np.ndarray, **look: Any) -> Image:
+    def show(
+        self,
+        raw: Image,
+        denoiser: Denoiser,
+        position: tuple[int, ...],
+        frame: np.ndarray,
+        **look: Any,
+    ) -> Image:
         """`frame` is (colours, Y, X). Without a `look` of its own, it takes the raw layer's."""
         data, first = _as_displayed(raw, denoiser, position, frame, keep_colour=not look)
         own = slice(first, raw.ndim)
-        offset = [0 if axis in denoiser.layout.image else position[axis] for axis in range(raw.ndim)] * raw.scale
-        placement = {"scale": raw.scale[own], "translate": (raw.translate + offset)[own], "units": raw.units[own]}
-        placement |= {"rotate": raw.rotate[own, own], "affine": raw.affine.set_slice(list(range(raw.ndim))[own])}
+        offset = [
+            0 if axis in denoiser.layout.image else position[axis] for axis in range(raw.ndim)
+        ] * raw.scale
+        placement = {
+            "scale": raw.scale[own],
+            "translate": (raw.translate + offset)[own],
+            "units": raw.units[own],
+        }
+        placement |= {
+            "rotate": raw.rotate[own, own],
+            "affine": raw.affine.set_slice(list(range(raw.ndim))[own]),
+        }
         basis = id(raw), data.shape, str(placement), placement["affine"].affine_matrix.tobytes()
         if self.layer is not None and basis == self.basis:
             self.layer.data = data
@@ -68,7 +87,14 @@ class FrameLayer:
         is_rgb, look = raw.rgb and not look, look or attributes(raw, LOOK)
         self.basis, self.layer = (
             basis,
-            Image(data, name=self.title, rgb=is_rgb, axis_labels=raw.axis_labels[own], **placement, **look),
+            Image(
+                data,
+                name=self.title,
+                rgb=is_rgb,
+                axis_labels=raw.axis_labels[own],
+                **placement,
+                **look,
+            ),
         )
         add_aid(self.viewer, self.layer)
         return self.layer
@@ -95,11 +121,11 @@ def _as_displayed(
     layout = denoiser.layout
     outer = [axis for axis in range(len(layout.shape)) if axis not in denoiser.frame_axes]
     full = np.expand_dims(denoiser.movie_at(position).in_stack_order(frame), outer)
-    if denoiser.colour is not None and not raw.rgb:
-        full = full.take([position[denoiser.colour]], denoiser.colour)
+    if denoiser.colour_axis is not None and not raw.rgb:
+        full = full.take([position[denoiser.colour_axis]], denoiser.colour_axis)
     elif raw.rgb and not keep_colour:
         full = full[..., :3].mean(-1)
-    elif raw.rgb and denoiser.colour is None:
+    elif raw.rgb and denoiser.colour_axis is None:
         full = full.repeat(layout.shape[-1], -1)
     first = min(layout.image)
     return full[(0,) * first], first

@@ -33,9 +33,13 @@ class Histogram(Plot):
         self.scene().sigMouseClicked.connect(self._clicked)
         self._brushes = pg.mkBrush(GREY + "80"), pg.mkBrush(BLUE)
 
-    def _mark(self, name: str, colour: str, height: float, style: Qt.PenStyle, is_left: bool) -> pg.InfiniteLine:
+    def _mark(
+        self, name: str, colour: str, height: float, style: Qt.PenStyle, is_left: bool
+    ) -> pg.InfiniteLine:
         label = {"color": colour, "position": height, "anchors": [(float(is_left), 0.5)] * 2}
-        line = pg.InfiniteLine(pen=pg.mkPen(colour, width=1.5, style=style), label=name, labelOpts=label)
+        line = pg.InfiniteLine(
+            pen=pg.mkPen(colour, width=1.5, style=style), label=name, labelOpts=label
+        )
         line.hide()
         self.addItem(line, ignoreBounds=True)
         return line
@@ -43,10 +47,17 @@ class Histogram(Plot):
     def show_scores(self, scores: np.ndarray, span: tuple[float, float]) -> None:
         """Scores outside the span pile up in the end bins."""
         self.span, (self.counts, self.edges) = span, np.histogram(scores.clip(*span), BINS, span)
-        self.bars.setOpts(x0=self.edges[:-1], x1=self.edges[1:], height=self.counts, brushes=[self._brushes[1]] * BINS)
+        self.bars.setOpts(
+            x0=self.edges[:-1],
+            x1=self.edges[1:],
+            height=self.counts,
+            brushes=[self._brushes[1]] * BINS,
+        )
         margin = 0.04 * (span[1] - span[0])
         self.setRange(
-            xRange=(span[0] - margin, span[1] + 3 * margin), yRange=(0, 1.55 * max(self.counts.max(), 1)), padding=0
+            xRange=(span[0] - margin, span[1] + 3 * margin),
+            yRange=(0, 1.55 * max(self.counts.max(), 1)),
+            padding=0,
         )
         self.line.setBounds(span)
         for line in (self.peak, self.mean, self.kept_mean, self.line):
@@ -55,7 +66,12 @@ class Histogram(Plot):
     def show_cut(self, s_min: float, peak: float, mean: float, kept_mean: float) -> None:
         is_kept = self.edges[:-1] + self.edges[1:] >= 2 * s_min
         self.bars.setOpts(brushes=[self._brushes[kept] for kept in is_kept.tolist()])
-        for line, value in ((self.line, s_min), (self.peak, peak), (self.mean, mean), (self.kept_mean, kept_mean)):
+        for line, value in (
+            (self.line, s_min),
+            (self.peak, peak),
+            (self.mean, mean),
+            (self.kept_mean, kept_mean),
+        ):
             line.setVisible(bool(np.isfinite(value)))
             line.setValue(float(np.clip(np.nan_to_num(value), *self.span)))
 

@@ -5,9 +5,9 @@ from typing import Any
 import napari
 from qtpy.QtCore import QTimer
 
+from photoncraft.data.stack import Stack
 from photoncraft.gui.denoise_dock import PLUGIN
 from photoncraft.gui.layer_data import layer_arguments
-from photoncraft.stack import Stack
 
 
 def open_docks(viewer: napari.Viewer) -> dict[str, Any]:

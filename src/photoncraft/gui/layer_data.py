@@ -7,13 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from photoncraft.axes import UNLABELLED
+from photoncraft.data.axes import UNLABELLED
+from photoncraft.data.stack import Stack
+from photoncraft.data.units import TIMES, calibration
 from photoncraft.io.reading import read
-from photoncraft.stack import Stack
-from photoncraft.units import TIMES, calibration
 
 KEY = "photoncraft"  # in a layer's metadata
-_LABELS = {"t": "T", "time": "T", "z": "Z", "depth": "Z", "c": "C", "ch": "C", "channel": "C", "y": "Y", "x": "X"}
+_LABELS = {
+    "t": "T",
+    "time": "T",
+    "z": "Z",
+    "depth": "Z",
+    "c": "C",
+    "ch": "C",
+    "channel": "C",
+    "y": "Y",
+    "x": "X",
+}
 
 
 def is_rgb(axes: str, shape: tuple[int, ...]) -> bool:
@@ -22,7 +32,12 @@ def is_rgb(axes: str, shape: tuple[int, ...]) -> bool:
 
 def metadata_of(stack: Stack) -> dict[str, Any]:
     """What a layer has no attribute for."""
-    return {KEY: {name: getattr(stack, name) for name in ("axes", "shape", "channel_names", "sources", "record")}}
+    return {
+        KEY: {
+            name: getattr(stack, name)
+            for name in ("axes", "shape", "channel_names", "sources", "record")
+        }
+    }
 
 
 def layer_arguments(stack: Stack) -> dict[str, Any]:
@@ -40,7 +55,8 @@ def layer_arguments(stack: Stack) -> dict[str, Any]:
         "scale": [stack.scale.get(letter, 1.0) for letter in letters],
         "units": [stack.units.get(letter, "pixel") for letter in letters],
         "axis_labels": [
-            str(at - len(letters)) if letter == UNLABELLED else letter for at, letter in enumerate(letters)
+            str(at - len(letters)) if letter == UNLABELLED else letter
+            for at, letter in enumerate(letters)
         ],
         "contrast_limits": (float(low), float(high if high > low else low + 1)),
         "metadata": metadata_of(stack),
@@ -57,9 +73,9 @@ def stack_from(data: Any, state: dict[str, Any], path: str | None = None) -> Sta
         with suppress(ValueError):
             stack = replace(file, data=data) if (file := read(path)).shape == stack.shape else stack
         stack = replace(stack, sources=(Path(path),))
-    labels = [_LABELS.get(str(label).lower(), UNLABELLED) for label in state.get("axis_labels", ())] + [
-        "S"
-    ] * state.get("rgb", False)
+    labels = [
+        _LABELS.get(str(label).lower(), UNLABELLED) for label in state.get("axis_labels", ())
+    ] + ["S"] * state.get("rgb", False)
     letters = list(stack.axes)
     for axis, label in enumerate(labels if len(labels) == stack.ndim else ()):
         if label != UNLABELLED and labels.count(label) == 1 and label not in letters:

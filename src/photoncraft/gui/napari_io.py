@@ -7,12 +7,12 @@ from typing import Any
 import tifffile
 
 from photoncraft import samples
+from photoncraft.data.stack import Stack
 from photoncraft.files import is_zarr
 from photoncraft.gui.layer_data import layer_arguments, stack_from, with_calibration
 from photoncraft.io import formats
 from photoncraft.io.reading import read, read_all
 from photoncraft.io.writing import write
-from photoncraft.stack import Stack
 
 LayerData = list[tuple[Any, dict[str, Any], str]]
 
@@ -33,12 +33,17 @@ def _is_ours(path: Path) -> bool:
         if is_zarr(path):
             return bool(read(path).record)
         if path.is_dir():
-            return bool(read(path).shape) and formats.images_in(path)[0].suffix.lower() in formats.TIFF_SUFFIXES
+            return (
+                bool(read(path).shape)
+                and formats.images_in(path)[0].suffix.lower() in formats.TIFF_SUFFIXES
+            )
         if path.suffix.lower() not in formats.TIFF_SUFFIXES:
             return path.suffix.lower() in formats.VENDOR_SUFFIXES
         with tifffile.TiffFile(path) as tiff:
             series = tiff.series[0]
-            return not series.is_pyramidal and not (series.dtype.kind in "iu" and series.dtype.itemsize > 2)
+            return not series.is_pyramidal and not (
+                series.dtype.kind in "iu" and series.dtype.itemsize > 2
+            )
     except Exception:
         return path.is_file()  # so that the reader can say what is wrong with it
 
@@ -46,7 +51,9 @@ def _is_ours(path: Path) -> bool:
 def write_image(path: str, data: Any, state: dict[str, Any]) -> list[str]:
     stack = stack_from(data, state)
     axes = stack.layout().axes
-    write(path, with_calibration(stack, axes, state), axes=axes, overwrite=True)  # napari's dialog has asked
+    write(
+        path, with_calibration(stack, axes, state), axes=axes, overwrite=True
+    )  # napari's dialog has asked
     return [path]
 
 

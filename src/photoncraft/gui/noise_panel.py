@@ -27,9 +27,16 @@ class NoisePanel(QWidget):
         super().__init__()
         self.line = text()
         self.offer = button(
-            "Retrain for this noise…", "Correlated noise is removed better after retraining.", open_retraining
+            "Retrain for this noise…",
+            "Correlated noise is removed better after retraining.",
+            open_retraining,
         )
-        self.plot = Plot("Mean (counts)", "Variance", 150, "Measured noise against brightness, and the line in use.")
+        self.plot = Plot(
+            "Mean (counts)",
+            "Variance",
+            150,
+            "Measured noise against brightness, and the line in use.",
+        )
         self.points, self.fit = (
             self.plot.plot(pen=None, symbol="o", symbolSize=5, symbolBrush=BLUE, symbolPen=None),
             self.plot.plot(pen=RED),
@@ -38,17 +45,29 @@ class NoisePanel(QWidget):
             text="Use known camera values", tooltip="In place of those measured from the data."
         )
         self.unit = widgets.ComboBox(
-            choices=[COUNTS, DATASHEET], tooltip="Datasheets give e-/ADU, and read noise in electrons."
+            choices=[COUNTS, DATASHEET],
+            tooltip="Datasheets give e-/ADU, and read noise in electrons.",
         )
-        self.gain = _number(1, 0.001, "Counts for each photon, or the datasheet's electrons for each count.")
+        self.gain = _number(
+            1, 0.001, "Counts for each photon, or the datasheet's electrons for each count."
+        )
         self.offset = _number(0, -1e6, "The counts with no light.")
         self.read_noise = _number(0, 0, "The noise with no light, in counts or in electrons.")
         self.fields = form(
-            {"Units": self.unit, "Gain": self.gain, "Offset": self.offset, "Read noise": self.read_noise}
+            {
+                "Units": self.unit,
+                "Gain": self.gain,
+                "Offset": self.offset,
+                "Read noise": self.read_noise,
+            }
         )
         self.fields.setEnabled(False)
         self.details = folded(
-            "Noise fit and camera values", "How the noise was measured.", self.plot, self.is_known, self.fields
+            "Noise fit and camera values",
+            "How the noise was measured.",
+            self.plot,
+            self.is_known,
+            self.fields,
         )
         column(self.line, self.offer, self.details, holder=self)
         self.offer.hide()
@@ -58,7 +77,11 @@ class NoisePanel(QWidget):
 
     def known(self) -> NoiseModel | None:
         make = NoiseModel if self.unit.value == COUNTS else NoiseModel.from_datasheet
-        return make(self.gain.value, self.offset.value, self.read_noise.value) if self.is_known.value else None
+        return (
+            make(self.gain.value, self.offset.value, self.read_noise.value)
+            if self.is_known.value
+            else None
+        )
 
     def show_message(self, message: str) -> None:
         self.line.setText(message)

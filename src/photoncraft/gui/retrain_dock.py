@@ -14,19 +14,29 @@ from qtpy.QtWidgets import QSpinBox
 from superqt.utils import QSignalThrottler
 
 from photoncraft.gui import commands
-from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, copy_text, folded, form, row, text
+from photoncraft.gui.controls import (
+    Dock,
+    ProgressRow,
+    ask_to_save,
+    button,
+    copy_text,
+    folded,
+    form,
+    row,
+    text,
+)
 from photoncraft.gui.cut_panel import CutPanel
 from photoncraft.gui.dropped_overlay import DroppedOverlay
 from photoncraft.gui.model_picker import ModelPicker
 from photoncraft.gui.plots import BLUE, Panes, Plot
 from photoncraft.gui.session import Snapshot
-from photoncraft.gui.workers import Lane, once
-from photoncraft.models.catalogue import load_model
+from photoncraft.gui.workers import Worker, once
+from photoncraft.networks.catalogue import load_model
 from photoncraft.progress import Progress, Task
 
 if TYPE_CHECKING:
-    from photoncraft.models.model import Model
-    from photoncraft.patchcraft.pairs import Pairs
+    from photoncraft.networks.model import Model
+    from photoncraft.training.patchcraft.pairs import Pairs
 
 AUTOMATIC = ("patch", "box", "burst")
 
@@ -46,7 +56,7 @@ class RetrainDock(Dock):
         self.matched: list[Image] = []
         self.overlays: list[DroppedOverlay] = []
         self.retrained: Model | None = None
-        self.matching, self.training, self.saving = Lane(self), Lane(self), Lane(self)
+        self.matching, self.training, self.saving = Worker(self), Worker(self), Worker(self)
         self.stopping = threading.Event()
         self.lay_out(*self._matching_part(), *self._cut_part(), *self._training_part())
         for lane in (self.matching, self.training):
@@ -68,25 +78,45 @@ class RetrainDock(Dock):
         tooltip = "Noisy time-lapses from one microscope. Ctrl-click to pick several."
         self.layers = widgets.Select(choices=lambda _: self._layer_choices(), tooltip=tooltip)
         self.layers.native.setFixedHeight(50)
-        self.patch = _automatic(101, "n: the side of the patches that are matched. Correlated noise needs larger ones.")
+        self.patch = _automatic(
+            101, "n: the side of the patches that are matched. Correlated noise needs larger ones."
+        )
         self.box = _automatic(
-            151, "B: the side of the square in which a patch is sought. Faster motion needs a larger one."
+            151,
+            "B: the side of the square in which a patch is sought. Faster motion needs a larger one.",
         )
         self.burst = _automatic(33, "A frame and the neighbours that its patches are sought in.")
         self.count = widgets.SpinBox(
             value=2000, min=100, max=50_000, step=500, tooltip="How many training pairs to make."
         )
         settings = form(
-            {"Patch size n": self.patch, "Search box B": self.box, "Burst length": self.burst, "Crops": self.count}
+            {
+                "Patch size n": self.patch,
+                "Search box B": self.box,
+                "Burst length": self.burst,
+                "Crops": self.count,
+            }
         )
-        self.find_matches = button("Find matches", "Make training pairs from neighbouring frames.", self._find)
-        fold = folded("Matching settings", "These are chosen from the data unless you set them.", settings)
-        return [text("1. Find matches", bold=True), self.layers, fold, self.find_matches, ProgressRow(self.matching)]
+        self.find_matches = button(
+            "Find matches", "Make training pairs from neighbouring frames.", self._find
+        )
+        fold = folded(
+            "Matching settings", "These are chosen from the data unless you set them.", settings
+        )
+        return [
+            text("1. Find matches", bold=True),
+            self.layers,
+            fold,
+            self.find_matches,
+            ProgressRow(self.matching),
+        ]
 
     def _cut_part(self) -> list[Any]:
         self.cut = CutPanel()
         self.overlay = widgets.CheckBox(
-            value=True, text="Show dropped crops on the image", tooltip="Red marks where matching failed."
+            value=True,
+            text="Show dropped crops on the image",
+            tooltip="Red marks where matching failed.",
         )
         return [text("2. Choose s_min", bold=True), self.cut, self.overlay]
 
@@ -99,17 +129,31 @@ class RetrainDock(Dock):
         self.progress = ProgressRow(self.training, "Stop", self.stopping.set)
         self.progress.button.tooltip = "End now, and keep the best model so far."
         self.curve = Plot(
-            "Step", "Gain (dB)", 115, "How much better than the starting model, on crops that it never trains on."
+            "Step",
+            "Gain (dB)",
+            115,
+            "How much better than the starting model, on crops that it never trains on.",
         )
         self.gains = self.curve.plot(
-            pen={"color": BLUE, "width": 2}, symbol="o", symbolSize=5, symbolBrush=BLUE, symbolPen=None
+            pen={"color": BLUE, "width": 2},
+            symbol="o",
+            symbolSize=5,
+            symbolBrush=BLUE,
+            symbolPen=None,
         )
         self.comparison = Panes(
-            ("Noisy", "Before", "After"), rows=1, side=105, tooltip="A crop that the model never trains on."
+            ("Noisy", "Before", "After"),
+            rows=1,
+            side=105,
+            tooltip="A crop that the model never trains on.",
         )
         self.verdict = text()
-        self.save = button("Save model…", "Keep this model for other days and other files.", self._save)
-        self.copy = button("Copy as command", "Copy the command line for these settings.", self._copy_command)
+        self.save = button(
+            "Save model…", "Keep this model for other days and other files.", self._save
+        )
+        self.copy = button(
+            "Copy as command", "Copy the command line for these settings.", self._copy_command
+        )
         for part in (self.curve, self.comparison):
             part.hide()
         settings = form({"Start from": self.model.box, "Seconds": row(self.seconds, self.train)})
@@ -129,10 +173,17 @@ class RetrainDock(Dock):
             overlay.remove()
 
     def _layer_choices(self) -> list[tuple[str, Image]]:
-        return [(layer.name, layer) for layer in self.session.inputs(self.viewer) if layer not in self.session.origins]
+        return [
+            (layer.name, layer)
+            for layer in self.session.inputs(self.viewer)
+            if layer not in self.session.origins
+        ]
 
     def _layers_changed(self, event: Any = None) -> None:
-        chosen, newcomer = self.layers.value, getattr(event, "value", self.viewer.layers.selection.active)
+        chosen, newcomer = (
+            self.layers.value,
+            getattr(event, "value", self.viewer.layers.selection.active),
+        )
         self.layers.reset_choices()
         choices = list(self.layers.choices)
         if newcomer in choices and not self.matched:
@@ -146,11 +197,16 @@ class RetrainDock(Dock):
     def _update_buttons(self, _: object = None) -> None:
         is_idle = not (self.matching.is_busy or self.training.is_busy)
         self.find_matches.enabled = is_idle and bool(self.layers.value)
-        self.train.enabled, self.copy.enabled = is_idle and self.cut.pairs is not None, bool(self.layers.value)
+        self.train.enabled, self.copy.enabled = (
+            is_idle and self.cut.pairs is not None,
+            bool(self.layers.value),
+        )
         self.save.enabled = self.retrained is not None
 
     def _matching_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name).value() or None for name in AUTOMATIC} | {"count": self.count.value}
+        return {name: getattr(self, name).value() or None for name in AUTOMATIC} | {
+            "count": self.count.value
+        }
 
     def _find(self) -> None:
         self.matched = list(self.layers.value)
@@ -158,7 +214,10 @@ class RetrainDock(Dock):
         self.overlay.value = True
         self._update_overlays()
         snapshots = [Snapshot(layer, self.session) for layer in self.matched]
-        self.matching.start(_crafting(snapshots, model=self.model.value, **self._matching_options()), self.show_pairs)
+        self.matching.start(
+            _crafting(snapshots, model=self.model.value, **self._matching_options()),
+            self.show_pairs,
+        )
 
     def _show_matching(self, progress: Progress) -> None:
         if progress.detail is not None:
@@ -168,7 +227,9 @@ class RetrainDock(Dock):
         self.cut.show_pairs(pairs)
         for name in AUTOMATIC:
             control = getattr(self, name)
-            control.setSpecialValueText("auto" if control.value() else f"auto ({pairs.settings[name]})")
+            control.setSpecialValueText(
+                "auto" if control.value() else f"auto ({pairs.settings[name]})"
+            )
         self._update_buttons()
 
     def _update_overlays(self) -> None:
@@ -180,7 +241,11 @@ class RetrainDock(Dock):
         }
         if list(layers.values()) != [overlay.raw for overlay in self.overlays]:
             self.remove_aids()
-            self.overlays = [DroppedOverlay(self.viewer, raw, pairs, number) for number, raw in layers.items() if pairs]
+            self.overlays = [
+                DroppedOverlay(self.viewer, raw, pairs, number)
+                for number, raw in layers.items()
+                if pairs
+            ]
         for overlay in self.overlays:
             overlay.show_cut(self.cut.s_min)
 
@@ -192,7 +257,9 @@ class RetrainDock(Dock):
         self.curve.show()
         self.soon(self._scroll_to_end)
         self.training.start(
-            _training(self.cut.pairs, self.model.value, self.cut.s_min, self.seconds.value, self.stopping),
+            _training(
+                self.cut.pairs, self.model.value, self.cut.s_min, self.seconds.value, self.stopping
+            ),
             self._trained,
         )
 
@@ -211,7 +278,9 @@ class RetrainDock(Dock):
 
     def _trained(self, model: Model) -> None:
         is_better = model.card["retraining"]["improved"]
-        self.verdict.setText(model.verdict + " The Denoise dock now uses the new model." * is_better)
+        self.verdict.setText(
+            model.verdict + " The Denoise dock now uses the new model." * is_better
+        )
         if is_better:
             self.retrained, self.overlay.value = model, False
             self.session.add_model(model)
@@ -221,13 +290,16 @@ class RetrainDock(Dock):
     def _save(self) -> None:
         model = self.retrained
         if model and (
-            path := ask_to_save(self, "Save the model", f"{model.name}.safetensors", "Models (*.safetensors)")
+            path := ask_to_save(
+                self, "Save the model", f"{model.name}.safetensors", "Models (*.safetensors)"
+            )
         ):
             if path.suffix != ".safetensors":
                 show_error("A model's name must end in .safetensors.")
                 return
             self.saving.start(
-                once(lambda: model.save(path, overwrite=True)), lambda _: show_info("The model is saved.")
+                once(lambda: model.save(path, overwrite=True)),
+                lambda _: show_info("The model is saved."),
             )
 
     def _copy_command(self) -> None:
@@ -237,19 +309,36 @@ class RetrainDock(Dock):
             "model": self.model.argument(),
             **self._matching_options(),
         }
-        options |= {"s_min": f"{self.cut.s_min:.9g}" if self.cut.pairs else None, "seconds": self.seconds.value}
-        copy_text(commands.command("retrain", list(map(commands.input_of, layers)), "OUTPUT.safetensors", **options))
+        options |= {
+            "s_min": f"{self.cut.s_min:.9g}" if self.cut.pairs else None,
+            "seconds": self.seconds.value,
+        }
+        copy_text(
+            commands.command(
+                "retrain", list(map(commands.input_of, layers)), "OUTPUT.safetensors", **options
+            )
+        )
         show_info("The command is on the clipboard.")
 
 
 def _crafting(snapshots: list[Snapshot], **options: Any) -> Task[Pairs]:
-    from photoncraft.patchcraft.pairs import crafting
+    from photoncraft.training.patchcraft.pairs import crafting
 
-    return (yield from crafting([one.stack() for one in snapshots], axes=[one.axes for one in snapshots], **options))
+    return (
+        yield from crafting(
+            [one.stack() for one in snapshots], axes=[one.axes for one in snapshots], **options
+        )
+    )
 
 
-def _training(pairs: Pairs, start: str | Model, s_min: float, seconds: float, stopping: threading.Event) -> Task[Model]:
-    from photoncraft.patchcraft.retraining import Retraining
+def _training(
+    pairs: Pairs, start: str | Model, s_min: float, seconds: float, stopping: threading.Event
+) -> Task[Model]:
     from photoncraft.training.loop import Budget
+    from photoncraft.training.patchcraft.retraining import Retraining
 
-    return (yield from Retraining(pairs, load_model(start), s_min).run(Budget(seconds=seconds), stopping.is_set))
+    return (
+        yield from Retraining(pairs, load_model(start), s_min).run(
+            Budget(seconds=seconds), stopping.is_set
+        )
+    )

@@ -10,16 +10,16 @@ import napari
 from napari.layers import Image, Layer
 from psygnal import Signal
 
+from photoncraft.data.stack import Stack
 from photoncraft.gui.layer_data import stack_from, with_calibration
-from photoncraft.stack import Stack
 
 if TYPE_CHECKING:
-    from photoncraft.denoising.denoiser import Denoiser
-    from photoncraft.models.model import Model
+    from photoncraft.inference.denoiser import Denoiser
+    from photoncraft.networks.model import Model
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """How a result or a preview came about."""
 
     raw: Image
@@ -35,7 +35,7 @@ class Session:
 
     def __init__(self) -> None:
         self.models: list[Model] = []  # retrained or opened
-        self.origins: WeakKeyDictionary[Layer, Origin] = WeakKeyDictionary()
+        self.origins: WeakKeyDictionary[Layer, Provenance] = WeakKeyDictionary()
         self.chosen_axes: WeakKeyDictionary[Layer, str] = WeakKeyDictionary()
         self.aids: WeakSet[Layer] = WeakSet()  # previews and overlays, which are never inputs
 
@@ -43,12 +43,14 @@ class Session:
         self.models.append(model)
         self.model_added.emit(model)
 
-    def set_origin(self, layer: Layer, origin: Origin) -> None:
+    def set_origin(self, layer: Layer, origin: Provenance) -> None:
         self.origins[layer] = origin
         self.origins_changed.emit()
 
     def inputs(self, viewer: napari.Viewer) -> list[Image]:
-        return [layer for layer in viewer.layers if isinstance(layer, Image) and layer not in self.aids]
+        return [
+            layer for layer in viewer.layers if isinstance(layer, Image) and layer not in self.aids
+        ]
 
 
 _sessions: WeakKeyDictionary[Any, Session] = WeakKeyDictionary()
@@ -62,7 +64,11 @@ class Snapshot:
     """A layer's data and attributes, taken on the GUI thread for a worker to use."""
 
     def __init__(self, layer: Image, session: Session) -> None:
-        self.data, self.path, self.axes = layer.data, layer.source.path, session.chosen_axes.get(layer)
+        self.data, self.path, self.axes = (
+            layer.data,
+            layer.source.path,
+            session.chosen_axes.get(layer),
+        )
         names = ("name", "multiscale", "rgb", "axis_labels", "scale", "units", "metadata")
         self.state = {name: getattr(layer, name) for name in names}
 

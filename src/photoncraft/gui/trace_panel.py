@@ -17,8 +17,8 @@ from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, col
 from photoncraft.gui.frame_layer import position_in
 from photoncraft.gui.plots import BLUE, GREY, Plot
 from photoncraft.gui.regions import drawn_regions
-from photoncraft.gui.session import Origin
-from photoncraft.gui.workers import Lane, once
+from photoncraft.gui.session import Provenance
+from photoncraft.gui.workers import Worker, once
 from photoncraft.progress import Task
 
 CURSOR, MOST_DRAWN = "The pixel under the cursor", 12
@@ -28,15 +28,27 @@ PREVIEW_REACH = 16  # frames on each side that a preview's cursor trace computes
 class TracePanel(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self.viewer, self.lane, self.saving = dock.viewer, Lane(self), Lane(self)
-        self.subject: tuple[Image, Origin] | None = None
+        self.viewer, self.lane, self.saving = dock.viewer, Worker(self), Worker(self)
+        self.subject: tuple[Image, Provenance] | None = None
         self.traces: Traces | None = None
-        self.source = widgets.ComboBox(choices=self._sources, tooltip="Add a Shapes or Labels layer to trace regions.")
+        self.source = widgets.ComboBox(
+            choices=self._sources, tooltip="Add a Shapes or Labels layer to trace regions."
+        )
         self.retrace = button("Trace", "Trace the regions again, after drawing more.", self.trace)
-        self.export = button("Export CSV…", "Save raw and denoised traces as a table.", self._export)
-        self.plot, self.caption = Plot("Frame", "Counts", 150, "Grey is raw, and colour is denoised."), text()
+        self.export = button(
+            "Export CSV…", "Save raw and denoised traces as a table.", self._export
+        )
+        self.plot, self.caption = (
+            Plot("Frame", "Counts", 150, "Grey is raw, and colour is denoised."),
+            text(),
+        )
         column(
-            self.source, self.plot, self.caption, ProgressRow(self.lane), row(self.retrace, self.export), holder=self
+            self.source,
+            self.plot,
+            self.caption,
+            ProgressRow(self.lane),
+            row(self.retrace, self.export),
+            holder=self,
         )
         self.export.enabled = False
         self.rest = QTimer(self)
@@ -51,14 +63,18 @@ class TracePanel(QWidget):
     def _sources(self, _: object = None) -> list[tuple[str, Any]]:
         return [
             (CURSOR, CURSOR),
-            *((layer.name, layer) for layer in self.viewer.layers if isinstance(layer, Shapes | Labels)),
+            *(
+                (layer.name, layer)
+                for layer in self.viewer.layers
+                if isinstance(layer, Shapes | Labels)
+            ),
         ]
 
     def _layers_changed(self, _: object) -> None:
         with self.source.changed.blocked():
             self.source.reset_choices()
 
-    def show_subject(self, subject: tuple[Image, Origin] | None) -> None:
+    def show_subject(self, subject: tuple[Image, Provenance] | None) -> None:
         self.lane.cancel()
         self.subject, self.traces, self.export.enabled = subject, None, False
         self.plot.clear()
@@ -74,17 +90,23 @@ class TracePanel(QWidget):
         (layer, origin), source, frames = self.subject, self.source.value, None
         position, image = position_in(self.viewer, origin.raw), list(origin.denoiser.layout.image)
         if source == CURSOR:
-            under = np.round(origin.raw.world_to_data(self.viewer.cursor.position))[image].astype(int)
+            under = np.round(origin.raw.world_to_data(self.viewer.cursor.position))[image].astype(
+                int
+            )
             if (under < 0).any() or (under >= np.take(origin.denoiser.layout.shape, image)).any():
                 return
             regions: Any = {f"y {under[0]}, x {under[1]}": (under[:1], under[1:])}
             if origin.is_preview:
-                time, length = origin.denoiser.time_at(position), len(origin.denoiser.movie_at(position))
+                time, length = (
+                    origin.denoiser.time_at(position),
+                    len(origin.denoiser.movie_at(position)),
+                )
                 frames = range(max(time - PREVIEW_REACH, 0), min(time + PREVIEW_REACH + 1, length))
         else:
             regions = drawn_regions(self.viewer, source, origin)
         self.lane.start(
-            _tracing(origin, None if origin.is_preview else layer.data, position, regions, frames), self._show
+            _tracing(origin, None if origin.is_preview else layer.data, position, regions, frames),
+            self._show,
         )
 
     def _show(self, traces: Traces) -> None:
@@ -94,24 +116,34 @@ class TracePanel(QWidget):
         for number in range(min(count, MOST_DRAWN)):
             self.plot.plot(frames, traces.raw[:, number], pen=GREY, connect="finite")
         for number in range(min(count, MOST_DRAWN)):
-            pen = pg.mkPen(BLUE if count == 1 else pg.intColor(number, MOST_DRAWN, maxValue=220), width=2)
+            pen = pg.mkPen(
+                BLUE if count == 1 else pg.intColor(number, MOST_DRAWN, maxValue=220), width=2
+            )
             self.plot.plot(frames, traces.denoised[:, number], pen=pen, connect="finite")
         drawn = f", of which {MOST_DRAWN} are drawn" * (count > MOST_DRAWN)
-        self.caption.setText(f"{traces.names[0] if count == 1 else f'{count} regions'}{drawn}. Grey is raw.")
+        self.caption.setText(
+            f"{traces.names[0] if count == 1 else f'{count} regions'}{drawn}. Grey is raw."
+        )
 
     def _export(self) -> None:
-        if (traces := self.traces) and (path := ask_to_save(self, "Export traces", "traces.csv", "Tables (*.csv)")):
+        if (traces := self.traces) and (
+            path := ask_to_save(self, "Export traces", "traces.csv", "Tables (*.csv)")
+        ):
             self.saving.start(
-                once(lambda: traces.save(path, overwrite=True)), lambda _: show_info("The traces are saved.")
+                once(lambda: traces.save(path, overwrite=True)),
+                lambda _: show_info("The traces are saved."),
             )
 
 
 def _tracing(
-    origin: Origin, result: Any, position: tuple[int, ...], regions: Any, frames: range | None
+    origin: Provenance, result: Any, position: tuple[int, ...], regions: Any, frames: range | None
 ) -> Task[Traces]:
     movie = origin.denoiser.movie_at(position)
     return (
         yield from trace(
-            movie, computed(origin.denoiser, movie) if result is None else stored(result, movie), regions, frames
+            movie,
+            computed(origin.denoiser, movie) if result is None else stored(result, movie),
+            regions,
+            frames,
         )
     )

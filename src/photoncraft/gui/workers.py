@@ -10,7 +10,8 @@ from typing import Any
 from napari.utils.notifications import show_error
 from qtpy.QtCore import QObject, Signal
 
-from photoncraft.progress import Progress, Task, plain_words
+from photoncraft.errors import describe_error
+from photoncraft.progress import Progress, Task
 
 QUIET_SECONDS = 0.04  # between progress reports that carry nothing but a fraction
 Handler = Callable[[Any], object]
@@ -20,7 +21,7 @@ def _ignore(value: object) -> None:
     pass
 
 
-class Lane(QObject):
+class Worker(QObject):
     """Runs one task at a time. Starting another cancels the last, and nothing more is heard of a cancelled task.
 
     napari's own workers take a RuntimeError, which torch raises, for a closed window, and never report it.
@@ -40,10 +41,14 @@ class Lane(QObject):
     def is_busy(self) -> bool:
         return self._current.request is not None
 
-    def start(self, task: Task[Any], on_result: Handler = _ignore, on_error: Handler = _ignore) -> None:
+    def start(
+        self, task: Task[Any], on_result: Handler = _ignore, on_error: Handler = _ignore
+    ) -> None:
         """An error becomes a notification, and its words also go to `on_error`."""
         self._current.request = request = object()
-        threading.Thread(target=self._run, args=(request, task, on_result, on_error), name="photoncraft-lane").start()
+        threading.Thread(
+            target=self._run, args=(request, task, on_result, on_error), name="photoncraft-lane"
+        ).start()
         self.busy_changed.emit(True)
 
     def cancel(self) -> None:
@@ -71,7 +76,7 @@ class Lane(QObject):
             except StopIteration as stop:
                 post(partial(self._end, on_result, stop.value))
             except Exception as error:
-                post(partial(self._fail, on_error, plain_words(error)))
+                post(partial(self._fail, on_error, describe_error(error)))
 
     def _deliver(self, request: object, action: Callable[[], object]) -> None:
         if self._current.request is request:

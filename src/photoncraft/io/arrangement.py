@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from photoncraft.axes import Layout
-from photoncraft.lazy import LazyArray, full_key, stacked
-from photoncraft.stack import Stack
+from photoncraft.data.axes import Layout
+from photoncraft.data.lazy import LazyArray, full_key, stacked
+from photoncraft.data.stack import Stack
 
 TIFF_ORDER, ZARR_ORDER = "RTZCYXS", "RTCZYX"  # R counts a file's series
 
@@ -28,7 +28,10 @@ class Arrangement:
             elif letter == "S" and not ("S" in order and layout.shape[axis] in (3, 4)):
                 letter = "C"
             self.groups[letter if letter in "TZCS" or axis in layout.image else "R"].append(axis)
-        self.sizes = {letter: math.prod(layout.shape[axis] for axis in axes) for letter, axes in self.groups.items()}
+        self.sizes = {
+            letter: math.prod(layout.shape[axis] for axis in axes)
+            for letter, axes in self.groups.items()
+        }
         self.plane_axes = [axis for letter in "YXS" for axis in self.groups.get(letter, [])]
 
     def place(self, index: Sequence[int]) -> dict[str, int]:
@@ -55,7 +58,9 @@ def as_written(stack: Stack) -> Stack:
         return stack
     layout = Layout(written["axes"], tuple(written["shape"]))
     arrangement = Arrangement(layout, written["order"])
-    found = {letter: length for letter, length in zip(stack.axes, stack.shape, strict=True) if length > 1}
+    found = {
+        letter: length for letter, length in zip(stack.axes, stack.shape, strict=True) if length > 1
+    }
     if found != {letter: length for letter, length in arrangement.sizes.items() if length > 1}:
         return stack
     whole = sorted(arrangement.plane_axes)
@@ -67,17 +72,29 @@ def as_written(stack: Stack) -> Stack:
         return in_file_order.transpose(np.argsort(arrangement.plane_axes))
 
     def renamed(values: dict[str, Any]) -> dict[str, Any]:
-        return {own: value for letter, value in values.items() if (own := arrangement.own_letter(letter))}
+        return {
+            own: value
+            for letter, value in values.items()
+            if (own := arrangement.own_letter(letter))
+        }
 
     data = LazyArray(layout.shape, stack.dtype, whole, fetch)
-    return replace(stack, data=data, axes=layout.axes, scale=renamed(stack.scale), units=renamed(stack.units))
+    return replace(
+        stack, data=data, axes=layout.axes, scale=renamed(stack.scale), units=renamed(stack.units)
+    )
 
 
 def joined(stacks: list[Stack], letter: str) -> list[Stack]:
     """Series that differ only in their pixels, as one stack with a new first axis. Others stay apart."""
     first = stacks[0]
-    kinds = [(stack.shape, stack.dtype, stack.axes, stack.scale, stack.channel_names) for stack in stacks]
-    if len(stacks) == 1 or letter in first.axes.replace("?", "") or any(kind != kinds[0] for kind in kinds):
+    kinds = [
+        (stack.shape, stack.dtype, stack.axes, stack.scale, stack.channel_names) for stack in stacks
+    ]
+    if (
+        len(stacks) == 1
+        or letter in first.axes.replace("?", "")
+        or any(kind != kinds[0] for kind in kinds)
+    ):
         return stacks
     data = stacked([len(stacks)], first.data, lambda index: stacks[index[0]])
     sources = tuple(dict.fromkeys(source for stack in stacks for source in stack.sources))

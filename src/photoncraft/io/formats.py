@@ -12,7 +12,11 @@ SUFFIXES = TIFF_SUFFIXES + VENDOR_SUFFIXES + PICTURE_SUFFIXES
 
 def images_in(folder: Path) -> list[Path]:
     """The image files directly in a folder. Hidden ones, such as the `._` twins that macOS leaves, are not images."""
-    return sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != "." and p.is_file())
+    return sorted(
+        p
+        for p in folder.iterdir()
+        if p.suffix.lower() in SUFFIXES and p.name[0] != "." and p.is_file()
+    )
 
 
 def stem(path: Path) -> str:

@@ -8,19 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
+from photoncraft.data.lazy import LazyArray
+from photoncraft.data.stack import Stack
+from photoncraft.errors import InputError
 from photoncraft.files import PathLike, is_zarr
 from photoncraft.io import formats, vendor_readers
 from photoncraft.io.arrangement import as_written
 from photoncraft.io.sequence import read_sequence
 from photoncraft.io.tiff_reader import read_tiff
-from photoncraft.lazy import LazyArray
-from photoncraft.stack import Stack
 
 LARGEST_FRAME = 2**28  # pixels: 16,384 a side
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what matters is raised as an error here
+logging.getLogger("tifffile").addHandler(
+    logging.NullHandler()
+)  # what matters is raised as an error here
 
 
-class UnreadableFile(ValueError):
+class UnreadableFile(InputError):
     pass
 
 
@@ -35,8 +38,12 @@ def read(path: PathLike, *, series: int | str | None = None) -> Stack:
     for number, stack in enumerate(stacks):
         if series == number or (isinstance(series, str) and stack.name.endswith(f" [{series}]")):
             return stack
-    listing = "; ".join(f"{number}: {stack.name} {stack.shape}" for number, stack in enumerate(stacks))
-    raise ValueError(f"{path} holds {len(stacks)} series ({listing}). Pick one with series=, or use read_all.")
+    listing = "; ".join(
+        f"{number}: {stack.name} {stack.shape}" for number, stack in enumerate(stacks)
+    )
+    raise InputError(
+        f"{path} holds {len(stacks)} series ({listing}). Pick one with series=, or use read_all."
+    )
 
 
 def read_all(path: PathLike) -> list[Stack]:
@@ -45,9 +52,10 @@ def read_all(path: PathLike) -> list[Stack]:
     with _naming(path):
         stacks = [as_written(stack) for stack in _open(path)]
         if not stacks:
-            raise ValueError("it holds no images")
+            raise InputError("it holds no images")
         return [
-            _finished(stack, path, "" if len(stacks) == 1 else stack.name or str(n)) for n, stack in enumerate(stacks)
+            _finished(stack, path, "" if len(stacks) == 1 else stack.name or str(n))
+            for n, stack in enumerate(stacks)
         ]
 
 
@@ -60,7 +68,10 @@ def _naming(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         reason = str(error).partition("\n")[0] or type(error).__name__
-        if isinstance(error, ModuleNotFoundError) and path.suffix.lower() in formats.VENDOR_SUFFIXES:
+        if (
+            isinstance(error, ModuleNotFoundError)
+            and path.suffix.lower() in formats.VENDOR_SUFFIXES
+        ):
             reason = 'its reader is in the "vendor" extra. In the Photoncraft folder, run: pip install ".[vendor]"'
         elif not isinstance(error, ValueError | OSError):
             reason = f"it is damaged, or not what its name says ({reason})"
@@ -70,7 +81,7 @@ def _naming(path: Path) -> Iterator[None]:
 def _open(path: Path) -> list[Stack]:
     suffix = path.suffix.lower()
     if not path.exists():
-        raise ValueError("there is no such file or folder")
+        raise InputError("there is no such file or folder")
     if is_zarr(path):
         from photoncraft.io.ome_zarr import read_zarr  # zarr is slow to import
 
@@ -78,13 +89,13 @@ def _open(path: Path) -> list[Stack]:
     if path.is_dir():
         return [read_sequence(formats.images_in(path), read)]
     if not path.stat().st_size:
-        raise ValueError("it is empty")
+        raise InputError("it is empty")
     if suffix in formats.VENDOR_SUFFIXES:
         return getattr(vendor_readers, f"read_{suffix[1:]}")(path)
     if suffix in formats.PICTURE_SUFFIXES:
         return [_read_picture(path)]
     if suffix not in formats.TIFF_SUFFIXES:
-        raise ValueError("it is not a TIFF, OME-Zarr, ND2, CZI, LIF, PNG or JPEG file")
+        raise InputError("it is not a TIFF, OME-Zarr, ND2, CZI, LIF, PNG or JPEG file")
     return read_tiff(path)
 
 
@@ -99,7 +110,7 @@ def _read_picture(path: Path) -> Stack:
 def _finished(stack: Stack, path: Path, series: str) -> Stack:
     sizes = dict(zip(stack.axes, stack.shape, strict=True))
     if (pixels := sizes.get("X", 1) * sizes.get("Y", 1)) > LARGEST_FRAME:
-        raise ValueError(f"its frames have {pixels:,} pixels, and the limit is {LARGEST_FRAME:,}")
+        raise InputError(f"its frames have {pixels:,} pixels, and the limit is {LARGEST_FRAME:,}")
     data = stack.data
     if isinstance(data, LazyArray):
 
@@ -113,4 +124,6 @@ def _finished(stack: Stack, path: Path, series: str) -> Stack:
     names = stack.channel_names if len(stack.channel_names) == sizes.get("C", 1) else ()
     name = formats.stem(path) + (f" [{series}]" if series else "")
     sources = tuple(dict.fromkeys(source.resolve() for source in (path, *stack.sources)))
-    return replace(stack, data=data, scale=scale, units=units, channel_names=names, name=name, sources=sources)
+    return replace(
+        stack, data=data, scale=scale, units=units, channel_names=names, name=name, sources=sources
+    )

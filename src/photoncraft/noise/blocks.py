@@ -23,12 +23,16 @@ class Fit(NamedTuple):
 
 def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: float) -> Fit:
     level, power = blocks(sample.level).mean((-2, -1)), block_power(sample.noise)
-    at_top, at_floor = (blocks(sample.frames == limit).mean((0, -2, -1)) for limit in (saturation, floor))
+    at_top, at_floor = (
+        blocks(sample.frames == limit).mean((0, -2, -1)) for limit in (saturation, floor)
+    )
     whole = np.isfinite(level)
     usable = whole & (at_top <= max(MOST_CLIPPED, np.sort(at_top[whole])[FEWEST_BLOCKS - 1]))
     is_sparse = usable & (around(at_floor) > 0.2) & (at_floor > 0.05)
     # Correlated noise shakes a block's mean far more than its finest detail shows.
-    shake = np.maximum(around(power[..., FINEST].mean(-1)), np.nanmedian(power[..., RADIUS == 1].mean(-1)))
+    shake = np.maximum(
+        around(power[..., FINEST].mean(-1)), np.nanmedian(power[..., RADIUS == 1].mean(-1))
+    )
     uncertainty = np.where(is_sparse, np.inf, np.sqrt(shake) / BLOCK)
     brightness, unrest = _brightness(level, uncertainty), power[..., COARSE].mean(-1)
     unclipped = usable & (brightness > _last_clipped(brightness[usable], at_floor[usable]))
@@ -39,7 +43,9 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
         if chosen is unclipped or at_floor[usable].mean() > MOST_CLIPPED:
             line = line._replace(zero=min(line.zero, floor))
         expected = np.maximum(line(level), 0.01 * points.variance.mean() + 1e-300)
-        spectrum_in = partial(noise_spectrum, power, expected, fitted=band, is_still=sample.is_still)
+        spectrum_in = partial(
+            noise_spectrum, power, expected, fitted=band, is_still=sample.is_still
+        )
         if is_scattered := is_sparse.sum() > 0.8 * usable.sum() and unrest[is_sparse].any():
             dim = is_sparse & (brightness <= np.quantile(brightness[is_sparse & (unrest > 0)], 0.7))
             spectrum = sparse_spectrum(power[dim], expected[dim], band)
@@ -51,8 +57,14 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
     if spectrum.mean() > 1.1 and not is_scattered and chosen.sum() > 20 * FEWEST_BLOCKS:
         # Correlated noise from the electronics does not grow with the light as the finest detail does.
         dark, bright = np.quantile(brightness[chosen], [0.3, 0.85])
-        ends = chosen & (brightness <= dark) & (level <= dark + 4 * uncertainty), chosen & (brightness >= bright)
-        levels, spectra = np.array([level[end].mean() for end in ends]), np.array([spectrum_in(end) for end in ends])
+        ends = (
+            chosen & (brightness <= dark) & (level <= dark + 4 * uncertainty),
+            chosen & (brightness >= bright),
+        )
+        levels, spectra = (
+            np.array([level[end].mean() for end in ends]),
+            np.array([spectrum_in(end) for end in ends]),
+        )
         low, high = line(levels) * spectra.mean((1, 2))
         if (spectra[0] == 1).all():  # the darkest parts show least of the scene
             pixel_line, spectrum = line, spectra[0]
@@ -64,7 +76,12 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
             gain = max((high - low) / (levels[1] - levels[0]), line.gain)
             pixel_line, spectrum = Line(gain, levels[0] - low / gain), spectra[0]
     ratio = pixel_line(points.level).clip(0) / np.maximum(line(points.level), 1e-300)
-    return Fit(pixel_line, points._replace(variance=points.variance * ratio), spectrum / spectrum.mean(), points)
+    return Fit(
+        pixel_line,
+        points._replace(variance=points.variance * ratio),
+        spectrum / spectrum.mean(),
+        points,
+    )
 
 
 def _band_line(
@@ -83,11 +100,16 @@ def _band_line(
 def _last_clipped(brightness: np.ndarray, at_floor: np.ndarray) -> float:
     """The brightness up to which pixels often sit on the floor. Dropping blocks one by one would drop the noisiest."""
     parts = np.array_split(np.argsort(brightness), min(40, len(brightness) // 4))
-    return max((brightness[part[-1]] for part in parts if at_floor[part].mean() > MOST_CLIPPED), default=-np.inf)
+    return max(
+        (brightness[part[-1]] for part in parts if at_floor[part].mean() > MOST_CLIPPED),
+        default=-np.inf,
+    )
 
 
 def _brightness(level: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:
     """The neighbours' level, except where a block stands out from it by far more than noise could."""
     nearby = around(level)
     distance = abs(level - nearby)
-    return np.where(distance > np.minimum(3 * np.nanquantile(distance, 0.85), 12 * uncertainty), level, nearby)
+    return np.where(
+        distance > np.minimum(3 * np.nanquantile(distance, 0.85), 12 * uncertainty), level, nearby
+    )

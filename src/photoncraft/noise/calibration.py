@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from photoncraft.axes import Layout
+from photoncraft.data.axes import Layout
+from photoncraft.data.stack import Stack, as_stack, movies
+from photoncraft.errors import InputError
 from photoncraft.noise.blocks import FEWEST_BLOCKS, Fit, fit_blocks
 from photoncraft.noise.line import Line, Points, fit_line
 from photoncraft.noise.model import NoiseModel
 from photoncraft.noise.sampling import RADIUS, Plane, Sample, blocks, draw_sample
 from photoncraft.noise.spectrum import correlation_of, spread_of
-from photoncraft.stack import Stack, as_stack, movies
 
 
 def calibrate(array: Any, *, axes: str | None = None) -> NoiseModel:
@@ -19,7 +20,7 @@ def calibrate(array: Any, *, axes: str | None = None) -> NoiseModel:
     stack = as_stack(array)
     layout = stack.layout(axes)
     if layout.channels > 1:
-        raise ValueError(
+        raise InputError(
             f"Each channel has its own noise, and axes {layout} make {layout.channels} channels. "
             "Calibrate one at a time, or pass axes= if these are not channels."
         )
@@ -34,9 +35,12 @@ def calibrate_together(stacks: list[Stack], axes: str | None) -> list[NoiseModel
     """One noise model for each channel, from all the stacks at once. None if there are none."""
     each = [_planes_by_channel(stack, stack.layout(axes)) for stack in stacks]
     if len({len(channels) for channels in each}) > 1:
-        raise ValueError("These files differ in their number of channels, so they cannot share a noise model.")
+        raise InputError(
+            "These files differ in their number of channels, so they cannot share a noise model."
+        )
     return [
-        measure_noise([plane for planes in channel for plane in planes]) for channel in zip(*each, strict=True)
+        measure_noise([plane for planes in channel for plane in planes])
+        for channel in zip(*each, strict=True)
     ] or None
 
 
@@ -48,16 +52,24 @@ def _planes_by_channel(stack: Stack, layout: Layout) -> list[list[Plane]]:
     return planes
 
 
-def noise_for(stack: Stack, layout: Layout, given: NoiseModel | Sequence[NoiseModel] | None) -> list[NoiseModel]:
+def noise_for(
+    stack: Stack, layout: Layout, given: NoiseModel | Sequence[NoiseModel] | None
+) -> list[NoiseModel]:
     """A noise model for each channel: those given, else measured."""
     if given is None:
         return calibrate_channels(stack, layout)
     models = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(model, NoiseModel) for model in models):
-        raise ValueError("noise must be a NoiseModel, or a list with one for each channel.")
+        raise InputError("noise must be a NoiseModel, or a list with one for each channel.")
     if len(models) not in (1, layout.channels):
-        raise ValueError(f"There are {len(models)} noise models for {layout.channels} channels. Give one, or one each.")
-    return [model for model in models * (layout.channels // len(models)) if isinstance(model, NoiseModel)]
+        raise InputError(
+            f"There are {len(models)} noise models for {layout.channels} channels. Give one, or one each."
+        )
+    return [
+        model
+        for model in models * (layout.channels // len(models))
+        if isinstance(model, NoiseModel)
+    ]
 
 
 def measure_noise(planes: list[Plane]) -> NoiseModel:
@@ -81,7 +93,9 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
         gain=fit.line.gain,
         offset=fit.line.zero,
         spread=spread_of(fit.spectrum),
-        correlation=((1,),) if (fit.spectrum == 1).all() else correlation_of(fit.spectrum).round(3).tolist(),
+        correlation=((1,),)
+        if (fit.spectrum == 1).all()
+        else correlation_of(fit.spectrum).round(3).tolist(),
         lag=sample.lag,
         saturation=saturation,
         typical_level=typical,
@@ -94,7 +108,8 @@ def _piles_up(values: np.ndarray, highest: float) -> bool:
     below = values[values < highest]
     top = np.partition(below, -min(len(below), 200))[-200:].min()
     return (
-        np.count_nonzero(values == highest) > 3 + 2 * np.unique(below[below >= top], return_counts=True)[1][-4:].max()
+        np.count_nonzero(values == highest)
+        > 3 + 2 * np.unique(below[below >= top], return_counts=True)[1][-4:].max()
     )
 
 
@@ -105,7 +120,9 @@ def _counts_photons(values: np.ndarray, points: Points) -> bool:
         return False
     ratio = np.median(points.variance[lit] / (step * points.level[lit]))
     steps = values[:: len(values) // 100_000 + 1] / step
-    return abs(ratio - 1) < 0.1 + points.error.min() and np.allclose(steps, steps.round(), atol=1e-3)
+    return abs(ratio - 1) < 0.1 + points.error.min() and np.allclose(
+        steps, steps.round(), atol=1e-3
+    )
 
 
 def _points_from_few_pixels(sample: Sample) -> Points:
@@ -118,5 +135,7 @@ def _points_from_few_pixels(sample: Sample) -> Points:
     known = np.isfinite(noise)
     order = np.argsort(level[known])
     groups = np.array_split(order, int(np.clip(len(order) // 100, 1, 12)))
-    levels, variances = np.array([(level[known][g].mean(), (noise[known][g] ** 2).mean()) for g in groups]).T
+    levels, variances = np.array(
+        [(level[known][g].mean(), (noise[known][g] ** 2).mean()) for g in groups]
+    ).T
     return Points(levels, variances, np.sqrt(2 / np.array([len(group) for group in groups])))

@@ -51,7 +51,9 @@ def _sharp_edged_regions(zero: np.ndarray) -> np.ndarray:
 
 def fill(plane: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """Mirror measured pixels into the gaps, which then have the brightness and the noise of their surroundings."""
-    nearest = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)[:, missing]
+    nearest = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)[
+        :, missing
+    ]
     places = np.array(np.nonzero(missing))
     opposite = np.clip(2 * nearest - places, 0, np.array(plane.shape)[:, None] - 1)
     filled = plane.copy()

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from photoncraft.errors import InputError
 from photoncraft.files import PathLike, staged
 
 CORRELATED_FROM = 0.1  # a correlation between two pixels that is worth retraining for
@@ -24,12 +25,18 @@ class NoiseModel:
     gain: float
     offset: float = 0.0
     read_noise: float = 0.0
-    spread: float = 1.0  # the noise power that hides structure, over one pixel's variance: 1 for white noise
-    correlation: tuple[tuple[float, ...], ...] = field(default=((1.0,),), repr=False)  # at [rows apart][columns apart]
+    spread: float = (
+        1.0  # the noise power that hides structure, over one pixel's variance: 1 for white noise
+    )
+    correlation: tuple[tuple[float, ...], ...] = field(
+        default=((1.0,),), repr=False
+    )  # at [rows apart][columns apart]
     lag: int = 1  # frames this far apart have independent noise
     saturation: float | None = None
     typical_level: float | None = None  # the mean of the data that it was measured on
-    measured: tuple[tuple[float, float], ...] = field(default=(), repr=False)  # the fitted (level, variance) points
+    measured: tuple[tuple[float, float], ...] = field(
+        default=(), repr=False
+    )  # the fitted (level, variance) points
 
     def __post_init__(self) -> None:
         for name in ("gain", "offset", "read_noise", "spread", "saturation", "typical_level"):
@@ -37,21 +44,32 @@ class NoiseModel:
             if value is None and name in ("saturation", "typical_level"):
                 continue
             if not isinstance(value, Real) or not math.isfinite(value):
-                raise ValueError(f"A noise model's {name} must be a finite number, not {value!r}.")
+                raise InputError(f"A noise model's {name} must be a finite number, not {value!r}.")
             object.__setattr__(self, name, float(value))
         if self.gain <= 0 or self.spread <= 0 or self.read_noise < 0:
-            raise ValueError("A noise model's gain and spread must be above zero, and its read noise not below.")
+            raise InputError(
+                "A noise model's gain and spread must be above zero, and its read noise not below."
+            )
         if not isinstance(self.lag, int) or self.lag < 1:
-            raise ValueError(f"A noise model's lag is a whole number of frames from 1, not {self.lag!r}.")
+            raise InputError(
+                f"A noise model's lag is a whole number of frames from 1, not {self.lag!r}."
+            )
         for name in ("correlation", "measured"):
-            object.__setattr__(self, name, tuple(tuple(map(float, row)) for row in getattr(self, name)))
-        if len({len(row) for row in self.correlation} - {0}) != 1 or not (np.abs(self.correlation) <= 1).all():
-            raise ValueError("A noise model's correlation must be a table of numbers from -1 to 1.")
+            object.__setattr__(
+                self, name, tuple(tuple(map(float, row)) for row in getattr(self, name))
+            )
+        if (
+            len({len(row) for row in self.correlation} - {0}) != 1
+            or not (np.abs(self.correlation) <= 1).all()
+        ):
+            raise InputError("A noise model's correlation must be a table of numbers from -1 to 1.")
 
     @classmethod
-    def from_datasheet(cls, electrons_per_count: float, offset: float = 0, read_noise_electrons: float = 0) -> Self:
+    def from_datasheet(
+        cls, electrons_per_count: float, offset: float = 0, read_noise_electrons: float = 0
+    ) -> Self:
         if not electrons_per_count > 0:
-            raise ValueError("The conversion factor (e-/ADU) must be above zero.")
+            raise InputError("The conversion factor (e-/ADU) must be above zero.")
         return cls(1 / electrons_per_count, offset, read_noise_electrons / electrons_per_count)
 
     @property
@@ -74,7 +92,9 @@ class NoiseModel:
         for line in (known[0], known[:, 0]):
             if len(line) > 4 and line[-2] > max(0.03, 0.7 * line[2]):
                 line[-1] = line[-2]
-        return known[np.minimum(abs(rows), known.shape[0] - 1), np.minimum(abs(columns), known.shape[1] - 1)]
+        return known[
+            np.minimum(abs(rows), known.shape[0] - 1), np.minimum(abs(columns), known.shape[1] - 1)
+        ]
 
     def spectrum(self, shape: tuple[int, ...]) -> np.ndarray:
         """The power at each frequency of an image's `rfft2`, for noise of unit variance."""
@@ -116,11 +136,15 @@ class NoiseModel:
 
 def common_noise(colours: list[NoiseModel]) -> list[NoiseModel]:
     """One unit for all colours, so that a network that sees them together sees their true proportions."""
-    gain, spread = (float(np.mean([getattr(noise, name) for noise in colours])) for name in ("gain", "spread"))
+    gain, spread = (
+        float(np.mean([getattr(noise, name) for noise in colours])) for name in ("gain", "spread")
+    )
     variance = np.mean([noise.variance(noise.typical_level or noise.offset) for noise in colours])
     level = np.mean([noise.typical_level or noise.offset for noise in colours])
     zero = min(level - variance / gain, max(noise.zero for noise in colours))
-    return [replace(noise, gain=gain, spread=spread, offset=zero, read_noise=0) for noise in colours]
+    return [
+        replace(noise, gain=gain, spread=spread, offset=zero, read_noise=0) for noise in colours
+    ]
 
 
 def noise_difference(known: NoiseModel, other: NoiseModel) -> str:
@@ -129,7 +153,9 @@ def noise_difference(known: NoiseModel, other: NoiseModel) -> str:
     if abs(first - second).max() > 0.2:
         return "neighbouring pixels are correlated in another way here"
     photons = [((noise.typical_level or 0) - noise.zero) / noise.photon for noise in (known, other)]
-    comparable = all(noise.typical_level is not None and noise.depends_on_brightness for noise in (known, other))
+    comparable = all(
+        noise.typical_level is not None and noise.depends_on_brightness for noise in (known, other)
+    )
     if comparable and max(photons) > 30 * min(photons):
         return f"this data is far {'brighter' if photons[1] > photons[0] else 'dimmer'}"
     return ""
@@ -137,13 +163,21 @@ def noise_difference(known: NoiseModel, other: NoiseModel) -> str:
 
 def to_json(channels: list[NoiseModel]) -> str:
     """One object for one channel, a list for several."""
-    return json.dumps(asdict(channels[0]) if len(channels) == 1 else [asdict(noise) for noise in channels])
+    return json.dumps(
+        asdict(channels[0]) if len(channels) == 1 else [asdict(noise) for noise in channels]
+    )
 
 
 def load_noise(path: PathLike) -> list[NoiseModel]:
     """The noise models in a JSON file, one for each channel."""
     try:
-        content = json.loads(Path(path).read_bytes())  # as bytes, so that PowerShell's UTF-16 and a BOM both work
-        return [NoiseModel(**fields) for fields in (content if isinstance(content, list) else [content])]
+        content = json.loads(
+            Path(path).read_bytes()
+        )  # as bytes, so that PowerShell's UTF-16 and a BOM both work
+        return [
+            NoiseModel(**fields) for fields in (content if isinstance(content, list) else [content])
+        ]
     except (OSError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a noise model as `photoncraft calibrate --json` writes it: {error}") from error
+        raise InputError(
+            f"{path} is not a noise model as `photoncraft calibrate --json` writes it: {error}"
+        ) from error

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
+from photoncraft.data.stack import Movie
+from photoncraft.motion.patches import aligned
 from photoncraft.noise.missing import missing_pixels
-from photoncraft.noise.motion import aligned
-from photoncraft.stack import Movie
 
 BLOCK = 8
 PIXELS = 2_000_000  # the sample's size
 WIDEST = 1024  # a larger frame is sampled in windows
 FEWEST_SITES, MOST_SITES = 6, 300
 LAGS = (1, 2, 3, 4, 6, 8, 12, 16)
-RADIUS = np.maximum(*np.indices((BLOCK, BLOCK)))  # of each DCT coefficient: 0 is a block's mean, 7 its finest detail
+RADIUS = np.maximum(
+    *np.indices((BLOCK, BLOCK))
+)  # of each DCT coefficient: 0 is a block's mean, 7 its finest detail
 FINEST = np.minimum(*np.indices((BLOCK, BLOCK))) >= BLOCK // 2
 
 
@@ -38,7 +40,9 @@ class Sample:
     """Images (site, Y, X), NaN where nothing was measured."""
 
     level: np.ndarray
-    noise: np.ndarray  # with one pixel's variance, and as little of the scene as differencing can leave
+    noise: (
+        np.ndarray
+    )  # with one pixel's variance, and as little of the scene as differencing can leave
     frames: np.ndarray  # (frame, site, Y, X): the values that both come from
     lag: int
 
@@ -67,13 +71,22 @@ def draw_sample(planes: list[Plane]) -> Sample | None:
         if length > lag * (len(taps) - 1):
             groups = sampler.groups([lag * step for step in range(len(taps))], sampler.sites)
             # Frames that are exact repeats have no noise between them.
-            groups = [group for group in groups if all(np.nanmax(abs(d), initial=0) for d in np.diff(group, axis=0))]
+            groups = [
+                group
+                for group in groups
+                if all(np.nanmax(abs(d), initial=0) for d in np.diff(group, axis=0))
+            ]
             for group in groups:
                 for outer in range(0, len(group) * (len(group) > 1), 2):
                     group[outer] = aligned(group[outer], group[1])
             if groups:
                 frames, weights = np.stack(groups, 1), np.array(taps) / np.linalg.norm(taps)
-                return Sample(np.tensordot(weights**2, frames, 1), np.tensordot(weights, frames, 1), frames, lag)
+                return Sample(
+                    np.tensordot(weights**2, frames, 1),
+                    np.tensordot(weights, frames, 1),
+                    frames,
+                    lag,
+                )
     return None
 
 
@@ -85,7 +98,9 @@ class _Sampler:
         random = np.random.default_rng(0)
         times = (random.permutation(count) + random.random(count)) / count
         which = np.arange(count) * len(planes) // count + len(planes) // (2 * count)
-        self.sites = [Site(planes[i], t, tuple(random.random(2))) for i, t in zip(which, times, strict=True)]
+        self.sites = [
+            Site(planes[i], t, tuple(random.random(2))) for i, t in zip(which, times, strict=True)
+        ]
         self._read = lru_cache(32)(self._read_uncached)
 
     def _read_uncached(self, plane: Plane, time: int, top: int, left: int) -> np.ndarray | None:
@@ -123,7 +138,11 @@ class _Sampler:
                 return 1  # no plateau was seen, so what grew may be motion
             if growth[0] < 1.1:
                 # Noise grows alike at all scales; motion grows far more at the coarse ones.
-                return lag if total[0] > 1.25 and 0.7 < np.log(total[1]) / np.log(total[0]) < 1.3 else 1
+                return (
+                    lag
+                    if total[0] > 1.25 and 0.7 < np.log(total[1]) / np.log(total[0]) < 1.3
+                    else 1
+                )
             total = growth if lag == 1 else total
         return 1
 
@@ -133,16 +152,25 @@ class _Sampler:
             return None
         # Runs of consecutive starts, so that a frame repeated n times is met at every phase.
         run = min(6, self.length - 2 * lag)
-        groups = self.groups(list(range(2 * lag + run)), self.sites[: max(1, len(self.sites) // 16)])
+        groups = self.groups(
+            list(range(2 * lag + run)), self.sites[: max(1, len(self.sites) // 16)]
+        )
         if not groups:
             return None
         top, left = (self.shape - self.shape.clip(max=384)) // 2
         frames = np.stack(groups, 1)[..., top : top + 384, left : left + 384]
-        power = np.array([block_power(frames[step : step + run] - frames[:run]).mean(0) for step in (lag, 2 * lag)])
+        power = np.array(
+            [
+                block_power(frames[step : step + run] - frames[:run]).mean(0)
+                for step in (lag, 2 * lag)
+            ]
+        )
         coarse = (RADIUS > 1) & (RADIUS < 4)
         unrest = power[1][..., ~FINEST & ~coarse & (RADIUS > 0)].mean(-1)
         if np.count_nonzero(unrest > 0) < 16:
             return None
         calm = (unrest > 0) & (unrest <= np.quantile(unrest[unrest > 0], 0.5))
-        near, far = np.array([power[:, calm][..., band].mean((1, 2)) for band in (FINEST, coarse)]).T
+        near, far = np.array(
+            [power[:, calm][..., band].mean((1, 2)) for band in (FINEST, coarse)]
+        ).T
         return far / np.maximum(near, 1e-6 * far + 1e-300)

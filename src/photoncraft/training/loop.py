@@ -9,10 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from photoncraft.models.kernels.gpu import Replayed
+from photoncraft.errors import InputError
+from photoncraft.networks._kernels.gpu import Replayed
 from photoncraft.training.optimiser import Optimiser
 
-Schedule = Callable[[int, float], float]  # the learning rate, from the step and the fraction of the budget spent
+Schedule = Callable[
+    [int, float], float
+]  # the learning rate, from the step and the fraction of the budget spent
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,9 @@ class Budget:
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.steps < 1:
-            raise ValueError(f"steps must be at least 1, not {self.steps}.")
+            raise InputError(f"steps must be at least 1, not {self.steps}.")
         if not 0 < self.seconds < math.inf:
-            raise ValueError(f"seconds must be a positive number, not {self.seconds}.")
+            raise InputError(f"seconds must be a positive number, not {self.seconds}.")
 
     def spent(self, steps: int, seconds: float) -> float:
         return steps / self.steps if self.steps else seconds / self.seconds
@@ -52,7 +55,11 @@ class Trainer:
     """Lowers `loss(*batch)`. On CUDA a step is thousands of small launches, so it is replayed as a graph."""
 
     def __init__(
-        self, network: nn.Module, optimiser: Optimiser, schedule: Schedule, loss: Callable[..., Tensor]
+        self,
+        network: nn.Module,
+        optimiser: Optimiser,
+        schedule: Schedule,
+        loss: Callable[..., Tensor],
     ) -> None:
         self.network, self.optimiser, self.schedule, self.loss = network, optimiser, schedule, loss
         self.steps, self.seconds, self.device = 0, 0.0, optimiser.weights[0].device
@@ -63,7 +70,9 @@ class Trainer:
         started, batch = time.monotonic() - self.seconds, draw(self.steps)
         replayed = Replayed(self._learn) if self.device.type == "cuda" else self._learn
         while (spent := budget.spent(self.steps, self.seconds)) < 1:
-            pace = torch.tensor([self.steps + 1, self.schedule(self.steps, spent)]).to(self.device, non_blocking=True)
+            pace = torch.tensor([self.steps + 1, self.schedule(self.steps, spent)]).to(
+                self.device, non_blocking=True
+            )
             turns = self.optimiser.turns_at(self.steps + 1)
             (value,) = self._learn(pace, *batch, turns=True) if turns else replayed(pace, *batch)
             batch = draw(self.steps + 1)  # while the device works
@@ -81,8 +90,14 @@ class Trainer:
         is_sound, usual = norm > 0, self.usual_norm.where(self.usual_norm > 0, norm)
         clipped = norm.minimum(2 * usual)
         self.usual_norm.copy_(usual.lerp(clipped, 0.02 * is_sound))
-        parts = (flat * (clipped / norm)).where(is_sound, 0).split([gradient.numel() for gradient in gradients])
-        shaped = [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)]
+        parts = (
+            (flat * (clipped / norm))
+            .where(is_sound, 0)
+            .split([gradient.numel() for gradient in gradients])
+        )
+        shaped = [
+            part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)
+        ]
         self.optimiser.step(shaped, pace[0], pace[1] * is_sound, turns)
         return (value.detach(),)
 
@@ -91,7 +106,9 @@ class Trainer:
         state = {f"network.{name}": value for name, value in self.network.state_dict().items()}
         for index, values in enumerate(self.optimiser.states):
             state |= {f"optimiser.{index}.{name}": value for name, value in values.items()}
-        state["counters"] = torch.tensor([self.steps, self.seconds, self.usual_norm.item()], dtype=torch.float64)
+        state["counters"] = torch.tensor(
+            [self.steps, self.seconds, self.usual_norm.item()], dtype=torch.float64
+        )
         return {name: value.detach().cpu().contiguous() for name, value in state.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:

@@ -37,10 +37,14 @@ class Optimiser:
                 gradient = gradient.flatten()
             elif gradient.ndim == 4:
                 gradient = gradient.flatten(1)[None]
-            weight.addcmul_(_direction(state, gradient, warmth, turns).view(weight.shape), rate, value=-1)
+            weight.addcmul_(
+                _direction(state, gradient, warmth, turns).view(weight.shape), rate, value=-1
+            )
 
 
-def _direction(state: dict[str, Tensor], gradient: Tensor, warmth: tuple[Tensor, Tensor], turns: bool) -> Tensor:
+def _direction(
+    state: dict[str, Tensor], gradient: Tensor, warmth: tuple[Tensor, Tensor], turns: bool
+) -> Tensor:
     if not state:
         state.update(mean=torch.zeros_like(gradient), power=torch.zeros_like(gradient))
     mean = state["mean"].lerp_(gradient, 1 - MOMENTUM) / warmth[0]
@@ -56,7 +60,9 @@ def _direction(state: dict[str, Tensor], gradient: Tensor, warmth: tuple[Tensor,
 
 def _track_basis(state: dict[str, Tensor], side: str, covariance: Tensor, turns: bool) -> None:
     if side not in state:
-        state.update({side: torch.zeros_like(covariance), f"{side}_covariance": torch.zeros_like(covariance)})
+        state.update(
+            {side: torch.zeros_like(covariance), f"{side}_covariance": torch.zeros_like(covariance)}
+        )
     covariance = state[f"{side}_covariance"].lerp_(covariance, 1 - MEMORY)
     if turns:
         scaled = covariance / (covariance.amax((1, 2), keepdim=True) + 1e-30)

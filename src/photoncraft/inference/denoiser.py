@@ -1,0 +1,349 @@
+"""Denoising any stack: resolve its axes, noise and model once, then give any of its frames."""
+
+from __future__ import annotations
+
+import math
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from photoncraft import __version__
+from photoncraft.data.axes import Layout
+from photoncraft.data.lazy import Key, LazyArray
+from photoncraft.data.regions import WHOLE, Region
+from photoncraft.data.stack import Movie, Stack, as_stack, movies
+from photoncraft.devices import Device, choose_device
+from photoncraft.errors import GuessedAxesWarning, InputError
+from photoncraft.inference.engine import Denoised, Engine
+from photoncraft.inference.lazy_results import DenoisedArray, FrameArray
+from photoncraft.inference.runner import Runner
+from photoncraft.networks.catalogue import load_model
+from photoncraft.noise.detector import Detector, characterise
+from photoncraft.noise.model import NoiseModel, noise_difference
+from photoncraft.progress import Progress, Task
+from photoncraft.settings import DEFAULT_MODEL, DenoiseSettings, Noise, Pool
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from photoncraft.files import PathLike
+    from photoncraft.networks.model import Model
+
+# Random access keeps the buffers of a few movies, such as the channels of a composite.
+MOST_KEPT_ENGINES = 8
+MOST_KEPT_PIXELS = 2**22  # in one frame of each of them
+
+
+class Denoiser:
+    """Resolve a stack's axes and noise once, and then denoise single frames or all of them.
+
+    Parameters
+    ----------
+    array : numpy.ndarray, dask.array.Array or Stack
+        The raw data, in the detector's own units.
+    axes : str, optional
+        A letter for each axis, such as "TCYX". By default from the metadata, else guessed.
+    model : str, path or Model
+        A shipped model's name, a model file or a `Model`.
+    noise : NoiseModel or list of NoiseModel, optional
+        One for all channels, or one for each. By default measured from the data.
+    strength : float
+        Multiplies the assumed noise variance.
+    pool : {"both", "past", "none"}
+        The neighbouring frames that are used.
+    device : str
+        "auto", "cpu", "cuda", "cuda:N" or "mps".
+    dark : array or Stack, optional
+        Frames taken without light, whose fixed pattern is taken off first.
+
+    Attributes
+    ----------
+    layout : Layout
+        What each axis means.
+    noise : list of NoiseModel
+        One for each channel.
+    model : Model
+        The model in use.
+    device : Device
+        The device really in use.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import photoncraft as pc
+    >>> noisy = np.random.default_rng(0).poisson(4, (10, 64, 64))
+    >>> denoiser = pc.Denoiser(noisy, axes="TYX")
+    >>> denoiser.noise[0].gain
+    1.0
+    """
+
+    def __init__(
+        self,
+        array: ArrayLike,
+        *,
+        axes: str | None = None,
+        model: PathLike | Model = DEFAULT_MODEL,
+        noise: Noise = None,
+        strength: float = 1.0,
+        pool: Pool = "both",
+        device: str = "auto",
+        dark: ArrayLike | None = None,
+    ) -> None:
+        settings = DenoiseSettings(
+            axes=axes,
+            model=model,
+            noise=noise,
+            strength=strength,
+            pool=pool,
+            device=device,
+            dark=dark,
+        )
+        self._resolve(array, settings, None)
+        for warning in self.cautions():
+            warnings.warn(warning, stacklevel=2)
+
+    @classmethod
+    def from_settings(
+        cls, array: ArrayLike, settings: DenoiseSettings, detector: Detector | None = None
+    ) -> Self:
+        """Make a denoiser that leaves telling its `cautions` to the caller.
+
+        A `detector` that is already known stands in for the settings' `noise` and `dark`.
+        """
+        denoiser = cls.__new__(cls)
+        denoiser._resolve(array, settings, detector)
+        return denoiser
+
+    def _resolve(
+        self, array: ArrayLike, settings: DenoiseSettings, detector: Detector | None
+    ) -> None:
+        self.stack = as_stack(array)
+        self.model = load_model(settings.model)
+        if self.model.is_blind and settings.strength != 1:
+            raise InputError(
+                f"{self.model.name} judges the noise level by itself, so strength must stay at 1."
+            )
+        self.layout = self.stack.layout(settings.axes)
+        self.settings = replace(settings, axes=self.layout.axes, model=self.model)
+        self.colour_axis = colour_axis(self.layout, self.model)
+        together = {self.colour_axis, *self.layout.image}
+        self.frame_axes = sorted(axis for axis in together if axis is not None)
+        self._runner = Runner(self.model.estimator, choose_device(settings.device))
+        self.detector = detector or characterise(self.stack, self.layout, settings)
+        self.corrected = self.detector.corrected(self.stack, self.layout)
+        self._engines: dict[tuple[int, ...], Engine] = {}
+        self._engines_lock = threading.Lock()
+
+    @property
+    def noise(self) -> list[NoiseModel]:
+        """The noise model of each channel."""
+        return list(self.detector.noise)
+
+    @property
+    def device(self) -> Device:
+        """The device really in use."""
+        return self._runner.device
+
+    @property
+    def mismatch(self) -> str:
+        """How this data's noise differs from what a retrained model learned, if it does."""
+        retraining = self.model.card.get("retraining", {})
+        learned = [NoiseModel(**fields) for fields in retraining.get("noise", [])]
+        for noise in self.noise:
+            is_measured = noise.typical_level is not None
+            differences = [noise_difference(known, noise) for known in learned]
+            if is_measured and differences and all(differences):
+                return (
+                    f"{self.model.name} was retrained on different noise: {differences[0]}. "
+                    "Retrain on this data."
+                )
+        return ""
+
+    def cautions(self) -> list[Warning]:
+        """What the user should be told before trusting the result."""
+        found: list[Warning] = []
+        if self.layout.guess:
+            found.append(GuessedAxesWarning(f"The axes were taken to be {self.layout}."))
+        if self.mismatch:
+            found.append(UserWarning(self.mismatch))
+        return found
+
+    def movies(self) -> Iterator[Movie]:
+        """The movie of each position, depth and channel."""
+        return movies(self.corrected, self.layout, self.colour_axis)
+
+    def movie_at(self, position: Sequence[int]) -> Movie:
+        """The movie through a position, which has an index for every axis."""
+        key = tuple(
+            slice(None) if axis in self.frame_axes else index
+            for axis, index in enumerate(self._movie_origin(position))
+        )
+        return Movie(self.corrected, self.layout, key, self.colour_axis)
+
+    def time_at(self, position: Sequence[int]) -> int:
+        """Which frame of its movie a position lies in."""
+        axis = self.layout.pooled_axis
+        return 0 if axis is None else int(position[axis])
+
+    def engine(self, movie: Movie) -> Engine:
+        """A new engine for one of this stack's movies."""
+        conversion = self.detector.conversion(
+            movie.channels, is_joint=self.model.channels > 1, strength=self.settings.strength
+        )
+        pool = self.settings.pool if self.model.pools_time else "none"
+        return Engine(movie, self._runner, conversion, pool)
+
+    def frame(self, position: Sequence[int], region: Region = WHOLE) -> Denoised:
+        """Denoise one frame, exactly as a whole run would.
+
+        Parameters
+        ----------
+        position : sequence of int
+            An index for every axis. Those of the frame's own axes are ignored.
+        region : (slice, slice), optional
+            The rows and columns that are wanted.
+
+        Returns
+        -------
+        Denoised
+            Its `values` and the number of frames `pooled` for them, each (colours, Y, X).
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import photoncraft as pc
+        >>> noisy = np.random.default_rng(0).poisson(4, (10, 64, 64))
+        >>> pc.Denoiser(noisy, axes="TYX").frame((5, 0, 0)).values.shape
+        (1, 64, 64)
+        """
+        shape = self.layout.shape
+        is_inside = all(0 <= index < length for index, length in zip(position, shape, strict=False))
+        if len(position) != len(shape) or not is_inside:
+            raise InputError(f"{tuple(position)} is not a position in a stack of shape {shape}.")
+        return self._kept_engine(position).frame(self.time_at(position), region)
+
+    def planes(self, times: range | None = None) -> Generator[tuple[Key, np.ndarray]]:
+        """Denoise frame after frame, in memory that does not grow with the stack.
+
+        Parameters
+        ----------
+        times : range, optional
+            The consecutive frames of each movie that are wanted. By default all.
+
+        Yields
+        ------
+        key : tuple
+            Where the frame lies in the stack.
+        values : numpy.ndarray
+            The denoised frame.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import photoncraft as pc
+        >>> noisy = np.random.default_rng(0).poisson(4, (10, 64, 64))
+        >>> clean = np.empty(noisy.shape, "float32")
+        >>> for key, values in pc.Denoiser(noisy, axes="TYX").planes():
+        ...     clean[key] = values
+        """
+        for movie in self.movies():
+            span = times or range(len(movie))
+            with closing(self.engine(movie).stream(span)) as stream:
+                for time, denoised in zip(span, stream, strict=True):
+                    yield movie.key_at(time), movie.in_stack_order(denoised.values)
+
+    def run(self) -> Task[np.ndarray]:
+        """Denoise the whole stack into memory, with progress.
+
+        Returns
+        -------
+        generator
+            A task for `photoncraft.progress.finish`, whose result is the float32 array.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import photoncraft as pc
+        >>> from photoncraft.progress import finish
+        >>> noisy = np.random.default_rng(0).poisson(4, (10, 64, 64))
+        >>> finish(pc.Denoiser(noisy, axes="TYX").run()).shape
+        (10, 64, 64)
+        """
+        clean = np.empty(self.layout.shape, "f4")
+        done = 0
+        with closing(self.planes()) as planes:
+            for key, values in planes:
+                clean[key] = values
+                done += values.size
+                yield Progress("Denoising", done, clean.size)
+        return clean
+
+    def result(self, data: np.ndarray | LazyArray | None = None) -> Stack:
+        """Give the result as a stack with the input's calibration and a record of the run.
+
+        Parameters
+        ----------
+        data : numpy.ndarray, optional
+            What `run` gave. By default frames are denoised when they are indexed.
+
+        Returns
+        -------
+        Stack
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import photoncraft as pc
+        >>> noisy = np.random.default_rng(0).poisson(4, (10, 64, 64))
+        >>> pc.Denoiser(noisy, axes="TYX").result().record["settings"]["pool"]
+        'both'
+        """
+        values = DenoisedArray(self) if data is None else data
+        return replace(self.stack.relabelled(self.layout.axes), data=values, record=self.record())
+
+    def lazily(self, compute: Callable[[tuple[int, ...]], np.ndarray]) -> LazyArray:
+        """An array of the stack's shape. `compute(position)` gives a frame (colours, Y, X)."""
+        return FrameArray(self, compute)
+
+    def record(self) -> dict[str, Any]:
+        """All that determines the result, as JSON can hold it."""
+        return {
+            "version": __version__,
+            "model": {"name": self.model.name, "sha256": self.model.weights_hash},
+            "settings": self.settings.record(),
+            "input": {"name": self.stack.name, "dtype": self.stack.dtype.name},
+            **self.detector.record(),
+        }
+
+    def _movie_origin(self, position: Sequence[int]) -> tuple[int, ...]:
+        within = (self.layout.pooled_axis, *self.frame_axes)
+        return tuple(0 if axis in within else int(index) for axis, index in enumerate(position))
+
+    def _kept_engine(self, position: Sequence[int]) -> Engine:
+        origin = self._movie_origin(position)
+        frame_pixels = math.prod(self.layout.shape[axis] for axis in self.frame_axes)
+        room = np.clip(MOST_KEPT_PIXELS // frame_pixels, 1, MOST_KEPT_ENGINES)
+        with self._engines_lock:
+            engine = self._engines.pop(origin, None) or self.engine(self.movie_at(origin))
+            self._engines[origin] = engine
+            if len(self._engines) > room:
+                least_recent = next(iter(self._engines))
+                del self._engines[least_recent]
+        return engine
+
+
+def colour_axis(layout: Layout, model: Model) -> int | None:
+    """The axis whose planes go through the model together."""
+    if model.channels == 1 or layout.colours == 3:
+        return layout.find("S")
+    if layout.colours == 1 and layout.length(layout.find("C")) == 3:
+        return layout.find("C")
+    raise InputError(
+        f"{model.name} is for three colours, and axes {layout} have none: "
+        "choose a one-channel model."
+    )

@@ -1,0 +1,66 @@
+"""The stages that photons pass through: pool, network, conserve.
+
+Denoising, the checks and retraining's verdict all run this one class, on frames that
+`PhotonConversion.prepare` has made.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from photoncraft.data.regions import WHOLE, Region, relative, tiles, widened
+from photoncraft.inference import conservation
+from photoncraft.networks.estimator import Estimate, Estimator
+from photoncraft.temporal.rings import Rings
+
+TILE_SIDE = 1280  # pixels, without the halo
+RingSource = Callable[[Region], Rings | None]  # gives the frames' rings within a tile
+
+
+class Pipeline:
+    """An estimator's present weights, on the device where it lies, run without gradients."""
+
+    def __init__(self, estimator: Estimator) -> None:
+        self.estimator = estimator
+        self.tile_side = TILE_SIDE
+        self._estimate = estimator.for_inference()
+
+    @torch.no_grad()
+    def run(self, frames: Tensor, rings: RingSource | None, region: Region = WHOLE) -> Estimate:
+        """Denoise a region of some frames.
+
+        Parameters
+        ----------
+        frames : Tensor
+            Photons, (frame, colour, Y, X).
+        rings : callable or None
+            Gives the neighbours of each colour plane within a tile.
+        region : (slice, slice)
+            The rows and columns that are wanted.
+        """
+        shape = frames.shape[2:]
+        # Conservation looks about two halos wide, so that much is worked out round the region.
+        multiple = math.lcm(self.estimator.multiple, conservation.CELL)
+        area = widened(region, shape, 2 * self.estimator.halo, multiple)
+        photons, relative_variance = self._estimate_in_tiles(frames, rings, area)
+        if self.estimator.network.conserves_photons:
+            photons = conservation.conserve(frames[..., *area], photons)
+        wanted = relative(widened(region, shape), area)
+        return Estimate(photons[..., *wanted], relative_variance[..., *wanted])
+
+    def _estimate_in_tiles(
+        self, frames: Tensor, rings: RingSource | None, area: Region
+    ) -> Estimate:
+        estimator = self.estimator
+        whole = Estimate(*frames.new_empty(2, *frames[..., *area].shape))
+        for core in tiles(area, self.tile_side):
+            tile = widened(core, frames.shape[2:], estimator.halo, estimator.multiple)
+            part = frames[..., *tile]
+            batch = part.reshape(-1, estimator.channels, *part.shape[2:])
+            estimate = self._estimate(batch, rings(tile) if rings else None)
+            for target, values in zip(whole, estimate, strict=True):
+                inner = values.reshape(part.shape)[..., *relative(core, tile)]
+                target[..., *relative(core, area)] = inner
+        return whole

@@ -1,0 +1,98 @@
+"""The most recent frames of a movie, from which rings are formed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from photoncraft.data.regions import WHOLE, Region
+from photoncraft.noise.photons import PreparedFrame
+from photoncraft.temporal.rings import RingOffsets, Rings
+from photoncraft.transfers import upload
+
+
+class _Held(NamedTuple):
+    time: int
+    frame: PreparedFrame
+
+
+class FrameBuffer:
+    """A ring buffer of photons on a device. It need not know how long the movie is.
+
+    A frame replaces the one `capacity` frames away. Frames may be pushed in any order, so a
+    preview can jump about and keep whatever it still needs.
+    """
+
+    def __init__(self, capacity: int, device: torch.device) -> None:
+        self.capacity = capacity
+        self.device = device
+        self._held: list[_Held | None] = [None] * capacity
+        self._photons = torch.empty(0)  # (slot, colour, Y, X), once the first frame has come
+
+    def push(self, time: int, frame: PreparedFrame) -> None:
+        """Take in the frame of this index."""
+        if not len(self._photons):
+            self._photons = _zeros((self.capacity, *frame.photons.shape), self.device)
+        slot = self._photons[time % self.capacity]
+        if slot.is_cpu:
+            # After a copy of their own torch's threads spin, and take a core from the kernels.
+            np.copyto(slot.numpy(), frame.photons)
+        else:
+            slot.copy_(upload(torch.from_numpy(frame.photons), self.device))
+        without_photons = frame._replace(photons=np.empty(0, "f4"))
+        self._held[time % self.capacity] = _Held(time, without_photons)
+
+    def holds(self, time: int) -> bool:
+        """Whether this frame has been pushed and not yet replaced."""
+        held = self._held[time % self.capacity]
+        return held is not None and held.time == time
+
+    def is_usable(self, time: int) -> bool:
+        """Whether this frame is held and says something about its neighbours."""
+        return self.holds(time) and not self.frame(time).is_blank
+
+    def frame(self, time: int) -> PreparedFrame:
+        """What was pushed, less its photons."""
+        held = self._held[time % self.capacity]
+        assert held is not None and held.time == time
+        return held.frame
+
+    def photons(self, times: Sequence[int]) -> Tensor:
+        """These frames as (frame, colour, Y, X). One frame is a view, valid until replaced."""
+        planes = [self._photons[time % self.capacity] for time in times]
+        return torch.stack(planes) if len(planes) > 1 else planes[0][None]
+
+    def rings(
+        self, times: Sequence[int], offsets: RingOffsets, region: Region = WHOLE
+    ) -> Rings | None:
+        """The rings round each colour plane of these frames, or None if all are empty.
+
+        One matrix product reads each neighbour once. Unlike running sums it cannot drift.
+        """
+        members = np.zeros((len(times), len(offsets), self.capacity), "f4")
+        for index, time in enumerate(times):
+            for ring, distances in enumerate(offsets):
+                for distance in distances:
+                    if self.is_usable(time + distance):
+                        members[index, ring, (time + distance) % self.capacity] = 1
+        if not members.any():
+            return None
+        weights = torch.from_numpy(members).to(self.device)
+        counts = weights.sum(2, keepdim=True)
+        weights = weights / counts.clamp(min=1)
+        photons = self._photons[..., *region]
+        colours = photons.shape[1]
+        means = weights.flatten(0, 1) @ photons.flatten(1)
+        means = means.view(len(times), len(offsets), *photons.shape[1:])
+        return Rings(
+            means=means.transpose(1, 2).flatten(0, 1),
+            counts=counts.repeat_interleave(colours, 0)[..., None],
+        )
+
+
+def _zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, "f4"))  # these cost nothing until written to
+    return torch.zeros(shape, device=device)

@@ -1,0 +1,54 @@
+"""A frame's neighbours, grouped into rings by their distance from it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from torch import Tensor
+
+from photoncraft.data.regions import Region
+from photoncraft.settings import Pool
+
+# The nearest and farthest neighbour in each ring. Each ring doubles the photons in reach.
+RINGS = ((1, 1), (2, 2), (3, 4), (5, 8), (9, 16), (17, 32))
+REACH = RINGS[-1][1]
+
+RingOffsets = list[list[int]]  # for each ring, its frames relative to the centre
+
+
+class Rings(NamedTuple):
+    """Each ring before a frame, then the same ring after it, nearest first."""
+
+    means: Tensor  # (batch, 12, Y, X), in photons
+    counts: Tensor  # (batch, 12, 1, 1): the frames in each mean, 0 for a missing ring
+
+    def within(self, region: Region) -> Self:
+        """The same rings, cut to (rows, columns)."""
+        return self._replace(means=self.means[..., *region])
+
+
+def ring_offsets(pool: Pool, step: int, barred: Sequence[int] = ()) -> RingOffsets:
+    """List the frames of each ring.
+
+    Parameters
+    ----------
+    pool : {"both", "past", "none"}
+        The sides that are used. The rings of an unused side are empty.
+    step : int
+        The distance at which frames have independent noise.
+    barred : sequence of int
+        Distances that are passed over. The next frames take their places.
+    """
+    candidates = range(step, REACH + step * len(barred) + 1, step)
+    usable = [distance for distance in candidates if distance not in barred]
+    offsets: RingOffsets = []
+    for nearest, farthest in RINGS:
+        distances = usable[nearest - 1 : farthest]
+        offsets.append([-distance for distance in distances] if pool != "none" else [])
+        offsets.append(distances if pool == "both" else [])
+    return offsets
+
+
+def extent(offsets: RingOffsets) -> tuple[int, int]:
+    """How many frames the rings reach before and after their centre."""
+    every = [0, *(offset for ring in offsets for offset in ring)]
+    return -min(every), max(every)
