@@ -8,7 +8,7 @@ from simulation import filmed, still_movie
 
 import photoncraft as pc
 from photoncraft.batch.cluster import gpu_for
-from photoncraft.batch.run import Batch
+from photoncraft.batch.run import FileBatch
 from photoncraft.progress import finish
 
 
@@ -32,7 +32,7 @@ def test_a_job_survives_the_death_of_a_worker(tmp_path):
             if 0 < progress.fraction < 1 and victims:
                 os.kill(victims.pop(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
-        batch = Batch(
+        batch = FileBatch(
             [tmp_path / "raw.ome.zarr"], tmp_path / "out", scheduler=cluster.scheduler_address
         )
         (outcome,) = finish(batch.run(), kill_one)

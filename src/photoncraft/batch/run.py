@@ -24,16 +24,16 @@ from photoncraft.noise.calibration import calibrate_channels, calibrate_together
 from photoncraft.noise.dark import fixed_pattern
 from photoncraft.noise.model import NoiseModel
 from photoncraft.progress import Progress, Task, as_part
-from photoncraft.settings import DEFAULT_MODEL, DenoiseSettings
+from photoncraft.settings import DenoiseSettings
 
 MOST_SAMPLED = 64  # files for a shared noise model, which are all open at once
 
 
 @dataclass
-class Batch:
+class FileBatch:
     inputs: list[Path]
     output: Path  # a folder, or a file for a single input
-    options: dict[str, Any] = field(default_factory=dict)  # those of `denoise`
+    settings: DenoiseSettings = field(default_factory=DenoiseSettings)
     shared_noise: bool = False  # measure one noise model on all files together
     dtype: str = "float32"
     format: str = "auto"
@@ -45,11 +45,10 @@ class Batch:
         yield Progress("Listing files", 0, 0)
         paths, outcomes = expand(self.inputs, self.output), []
         self._prepare(paths)
-        if self.shared_noise and self.options.get("noise") is None:
+        if self.shared_noise and self.settings.noise is None:
             yield Progress("Measuring the noise", 0, 0)
-            self.options["noise"] = calibrate_together(
-                list(self._readable(paths)), self.options.get("axes")
-            )
+            noise = calibrate_together(list(self._readable(paths)), self.settings.axes)
+            self.settings = replace(self.settings, noise=noise)
         for number, path in enumerate(paths):
             label = f"{path.name} ({number + 1} of {len(paths)})"
             outcomes += yield from as_part(self._file(path), number, len(paths), label)
@@ -76,11 +75,9 @@ class Batch:
             raise InputError(
                 f"There are {len(paths)} inputs, so name a folder for the output, not a file."
             )
-        self.options = self.options | {
-            "model": load_model(self.options.get("model", DEFAULT_MODEL))
-        }
-        if self.options.get("dark") is not None:
-            self.options["dark"] = fixed_pattern(self.options["dark"])
+        self.settings = replace(self.settings, model=load_model(self.settings.model))
+        if self.settings.dark is not None:
+            self.settings = replace(self.settings, dark=fixed_pattern(self.settings.dark))
         writing.output_dtype(Stack(np.zeros((1, 1)), "YX"), self.dtype)
         self.all_inputs = {path.resolve() for path in paths}
         self.stems = Counter(formats.stem(path).casefold() for path in paths)
@@ -92,7 +89,7 @@ class Batch:
                 yield from [
                     stack
                     for stack in read_all(path)
-                    if stack.layout(self.options.get("axes")) and fingerprint(stack)
+                    if stack.layout(self.settings.axes) and fingerprint(stack)
                 ]
 
     def _file(self, path: Path) -> Task[list[Outcome]]:
@@ -135,17 +132,17 @@ class Batch:
         ):
             if self.report and not self._report_path(target).exists():
                 yield from self._report(
-                    Denoiser.from_settings(stack, DenoiseSettings(**self.options)), target
+                    Denoiser.from_settings(stack, self.settings), target
                 )
             return Outcome(
                 "", "skipped", target, earlier["settings"]["axes"], tuple(earlier["batch"]["gains"])
             )
         for destination in (target, self._report_path(target)) if self.report else (target,):
             check_destination(destination, overwrite=self.overwrite, inputs=stack.sources)
-        denoiser = Denoiser.from_settings(stack, DenoiseSettings(**self.options))
+        denoiser = Denoiser.from_settings(stack, self.settings)
         own = (
             calibrate_channels(denoiser.corrected, denoiser.layout)
-            if self.options.get("noise") and len(self.all_inputs) > 1
+            if self.settings.noise and len(self.all_inputs) > 1
             else denoiser.noise
         )
         gains, result = tuple(noise.gain for noise in own), denoiser.result()
@@ -210,13 +207,7 @@ class Batch:
                 else value.weights_hash
             )
 
-        chosen = {
-            "axes": None,
-            "noise": None,
-            "strength": 1.0,
-            "pool": "both",
-            "dark": None,
-        } | self.options
+        chosen = vars(self.settings)
         text = json.dumps(
             chosen | {"device": None, "dtype": self.dtype}, sort_keys=True, default=described
         )

@@ -8,7 +8,7 @@ from typer import Exit, Option
 from photoncraft.cli import options as shared
 from photoncraft.cli.console import complain, say, show_table, with_bar
 from photoncraft.errors import InputError
-from photoncraft.settings import DEFAULT_MODEL
+from photoncraft.settings import DEFAULT_MODEL, DenoiseSettings
 
 
 def denoise(
@@ -42,7 +42,7 @@ def denoise(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Denoise files. A rerun into the same folder skips those that are finished."""
-    from photoncraft.batch.run import Batch
+    from photoncraft.batch.run import FileBatch
     from photoncraft.batch.summary import table, totals
     from photoncraft.devices import choose_device
 
@@ -52,10 +52,10 @@ def denoise(
     )
     where = device if scheduler else choose_device(device)
     files = [path for path in inputs if path != page]
-    batch = Batch(
+    batch = FileBatch(
         files,
         output,
-        options | {"device": device},
+        DenoiseSettings(**options, device=device),
         shared_noise,
         dtype,
         format,
