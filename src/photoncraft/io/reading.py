@@ -127,3 +127,9 @@ def _finished(stack: Stack, path: Path, series: str) -> Stack:
     return replace(
         stack, data=data, scale=scale, units=units, channel_names=names, name=name, sources=sources
     )
+
+
+def read_frames(files: list[Path]) -> Stack:
+    """Open numbered files as one stack."""
+    stack = read_sequence(files, read)
+    return replace(stack, name=formats.stem(files[0].parent), sources=tuple(files))

@@ -10,10 +10,10 @@ import numpy as np
 import tifffile
 
 from photoncraft.data.stack import Stack
-from photoncraft.data.units import ASCII_NAMES
 from photoncraft.io.arrangement import Arrangement
 from photoncraft.io.tiff_metadata import RECORD_PREFIX
 
+ASCII_NAMES = {"µm": "micron", "µs": "us", "s": "sec", "Å": "angstrom", "in": "inch"}
 CLASSIC_LIMIT = 2**32 - 2**25  # bytes; a larger file is a BigTIFF
 PAGE_HEADER = 300  # bytes, at most
 
