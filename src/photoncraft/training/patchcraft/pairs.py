@@ -1,322 +1,362 @@
 """Training pairs: a noisy crop, and a target stitched from matching patches of other frames."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import math
+import warnings
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import TypedDict
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from photoncraft.data.stack import as_stack, movies
 from photoncraft.devices import choose_device
-from photoncraft.errors import InputError
+from photoncraft.errors import GuessedAxesWarning, InputError
 from photoncraft.files import PathLike
-from photoncraft.inference.denoiser import colour_axis
-from photoncraft.motion.matching import Search, craft, cut
 from photoncraft.networks.catalogue import load_model
 from photoncraft.networks.model import Model
-from photoncraft.noise.calibration import noise_for
-from photoncraft.noise.detector import Detector
 from photoncraft.noise.model import NoiseModel
+from photoncraft.planes import local_mean
 from photoncraft.progress import Progress, Task, finish
 from photoncraft.settings import DEFAULT_MODEL, Noise
-from photoncraft.training.patchcraft import settings
+from photoncraft.training.patchcraft import search
 from photoncraft.training.patchcraft.bursts import Burst, Source, draw_bursts
+from photoncraft.training.patchcraft.crafter import Crafter, Crops, mean_variance
 from photoncraft.training.patchcraft.holdout import ONE_IN, Holdout
-from photoncraft.training.patchcraft.scores import (
-    automatic_cut,
-    covariance,
-    histogram_peak,
-    plot_range,
-)
+from photoncraft.training.patchcraft.scores import automatic_cut, histogram_peak, plot_range
+from photoncraft.training.patchcraft.settings import DEFAULT_COUNT, Axes, Recipe, RetrainSettings
+from photoncraft.training.patchcraft.sources import as_stacks, sources_of
 
-Recipe = Literal["photons", "paper"]
-CROPS = {"photons": 64, "paper": 50}
-SMALLEST_FRAME, MOST_PAIRS, AT_ONCE = 16, 50_000, 256
+CROP_SIDES = {"photons": 64, "paper": 50}  # pixels, by recipe
+CROPS_PER_PROGRESS = 256
+LEVEL_WINDOW = 7  # pixels over which a pair's brightness, and so its noise, is averaged
 
 
-class Crops(NamedTuple):
-    """The pairs of one burst."""
+class PairRecord(TypedDict):
+    """The settings that pairs were made with, automatic ones resolved."""
 
-    corners: np.ndarray
-    targets: Tensor
-    variances: Tensor  # of one pixel's noise, in photons
-    scores: np.ndarray
-
-
-@dataclass(frozen=True)
-class Crafter:
-    """Makes pairs from one burst, as often as asked."""
-
-    burst: Burst
-    search: Search
+    recipe: Recipe
+    count: int
+    patch: int
+    box: int
+    burst: int
+    neighbours: int
     crop: int
-    one_variance: float | None  # the paper's recipe takes the noise to be the same everywhere
-    holdout: Holdout
-
-    def inputs(self, corners: np.ndarray) -> Tensor:
-        return cut(self.burst.frames[0], corners, self.crop)
-
-    def craft(self, corners: np.ndarray, random: Generator) -> Crops:
-        inputs, targets = (
-            self.inputs(corners),
-            craft(torch.stack(self.burst.frames), corners, self.crop, self.search, random)[0],
-        )
-        variances = inputs.mean((1, 2, 3)).clamp(min=0.01) / self.burst.noise.spread
-        if self.one_variance:
-            variances.fill_(self.one_variance)
-        return Crops(
-            corners, targets, variances, (covariance(inputs, targets) / variances).numpy(force=True)
-        )
+    channels: int
+    pools_time: bool
+    seed: int
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """All pairs, before the cut. Images are in photons, and scores in units of the noise variance."""
+    """All training pairs, before the cut at s_min. `craft_pairs` makes them.
+
+    Attributes
+    ----------
+    inputs, targets : numpy.ndarray
+        In photons, as (pair, Y, X), or (pair, 3, Y, X) for a colour model.
+    scores : numpy.ndarray
+        Each pair's s_{y,r}, in noise variances. A good pair scores about -1.
+    peak : float
+        The mode of the scores.
+    s_min : float
+        The automatic cut.
+    held_out : numpy.ndarray
+        True for the pairs that validate the training and take no part in it.
+    settings : dict
+        What they were made with, including the values that were chosen automatically.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import photoncraft as pc
+    >>> noisy = np.random.default_rng(0).poisson(4, (4, 64, 64))
+    >>> pairs = pc.craft_pairs(noisy, axes="TYX", count=40)
+    >>> round(pairs.peak)
+    -1
+    """
 
     crafters: list[Crafter] = field(repr=False)
-    crops: list[Crops] = field(repr=False)
-    held_out: np.ndarray = field(repr=False)  # these judge the training and take no part in it
-    settings: dict[str, Any]
+    crops: list[Crops] = field(repr=False)  # of each crafter
+    held_out: np.ndarray = field(repr=False)
+    settings: PairRecord
 
     def __len__(self) -> int:
         return len(self.held_out)
 
     @cached_property
     def scores(self) -> np.ndarray:
+        """Each pair's s_{y,r}, in noise variances."""
         return np.concatenate([crops.scores for crops in self.crops])
 
     @cached_property
     def peak(self) -> float:
+        """The mode of the scores."""
         return histogram_peak(self.scores)
 
     @cached_property
     def s_min(self) -> float:
-        """The automatic cut. It stays outside the scatter that noise alone gives, which few pairs may not show."""
+        """The automatic cut. It stays outside the scatter of noise, which few pairs may hide."""
         scatter = 2 * abs(self.peak) / self.settings["crop"]
-        return float(np.float32(min(automatic_cut(self.scores, self.peak), self.peak - scatter)))
+        cut = min(automatic_cut(self.scores, self.peak), self.peak - scatter)
+        return float(np.float32(cut))
 
     @property
     def plot_range(self) -> tuple[float, float]:
+        """The scores that a histogram should span."""
         return plot_range(self.scores, self.peak)
 
     @cached_property
     def members(self) -> np.ndarray:
         """For each pair, its burst and its number within that."""
-        return np.array(
-            [
-                (burst, at)
-                for burst, crops in enumerate(self.crops)
-                for at in range(len(crops.scores))
-            ]
-        )
+        counts = [len(crops.scores) for crops in self.crops]
+        bursts = np.repeat(np.arange(len(counts)), counts)
+        numbers = np.concatenate([np.arange(count) for count in counts])
+        return np.column_stack([bursts, numbers])
 
     @property
     def inputs(self) -> np.ndarray:
-        """(pair, Y, X), or (pair, 3, Y, X) for a colour model."""
-        return _images(
-            [
-                crafter.inputs(crops.corners)
-                for crafter, crops in zip(self.crafters, self.crops, strict=True)
-            ]
-        )
+        """The noisy crops in photons: (pair, Y, X), or (pair, 3, Y, X) for a colour model."""
+        bursts = zip(self.crafters, self.crops, strict=True)
+        return _images([crafter.inputs(crops.corners) for crafter, crops in bursts])
 
     @property
     def targets(self) -> np.ndarray:
+        """The stitched targets, in the units and shape of `inputs`."""
         return _images([crops.targets for crops in self.crops])
 
     @property
     def noise(self) -> list[NoiseModel]:
+        """The distinct noise models behind them."""
         return list(dict.fromkeys(crafter.burst.noise for crafter in self.crafters))
+
+    @property
+    def device(self) -> torch.device:
+        """Where they lie."""
+        return self.crops[0].targets.device
+
+    def cautions(self) -> list[Warning]:
+        """What the user should be told before training on them."""
+        layouts = [crafter.burst.source.movie.layout for crafter in self.crafters]
+        guessed = dict.fromkeys(str(layout) for layout in layouts if layout.guess)
+        return [GuessedAxesWarning(f"The axes were taken to be {axes}.") for axes in guessed]
 
     def pair(self, index: int) -> np.ndarray:
         """One pair's input and target, as (2, channels, Y, X)."""
-        burst, at = self.members[index]
+        burst, number = self.members[index]
         crops = self.crops[burst]
-        return torch.stack(
-            [self.crafters[burst].inputs(crops.corners[at : at + 1])[0], crops.targets[at]]
-        ).numpy(force=True)
+        noisy = self.crafters[burst].inputs(crops.corners[[number]])[0]
+        return torch.stack([noisy, crops.targets[number]]).numpy(force=True)
+
+    def difference(self, index: int) -> np.ndarray:
+        """Target minus input (channels, Y, X), scaled so that noise alone gives grain of sd 1."""
+        noisy, target = torch.from_numpy(self.pair(index))
+        spread = self.crafters[self.members[index, 0]].burst.noise.spread
+        one_photon = 1 / LEVEL_WINDOW**2
+        variance = local_mean(noisy + target, LEVEL_WINDOW).clamp(min=one_photon) / spread
+        return ((target - noisy) / variance.sqrt()).numpy()
 
     def corners_in(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs that come from the stack of this number, and their top left corners in its frames."""
-        both = zip(self.crafters, self.crops, strict=True)
-        corners = np.concatenate([crops.corners + crafter.burst.origin for crafter, crops in both])
-        own = np.array([crafter.burst.source.number == number for crafter in self.crafters])[
-            self.members[:, 0]
-        ]
-        return np.flatnonzero(own), corners[own]
+        """The pairs that come from the stack of this number, and their top left corners."""
+        bursts = [crafter.burst for crafter in self.crafters]
+        burst_of_pair = self.members[:, 0]
+        is_own = np.array([burst.source.number == number for burst in bursts])[burst_of_pair]
+        origins = np.array([burst.origin for burst in bursts])[burst_of_pair]
+        corners = origins + np.concatenate([crops.corners for crops in self.crops])
+        return np.flatnonzero(is_own), corners[is_own]
 
 
 def _images(batches: list[Tensor]) -> np.ndarray:
     return torch.cat(batches).squeeze(1).numpy(force=True)
 
 
-def craft_pairs(array: Any, **options: Any) -> Pairs:
-    """Make training pairs from a noisy time-lapse, or a list of them. `crafting` has the options."""
-    return finish(crafting(array, **options))
-
-
-def crafting(
-    array: Any,
+def craft_pairs(
+    array: ArrayLike | list[ArrayLike],
     *,
-    axes: str | Sequence[str | None] | None = None,
+    axes: Axes = None,
     recipe: Recipe = "photons",
     model: PathLike | Model = DEFAULT_MODEL,
     noise: Noise = None,
-    count: int = 2000,
+    dark: ArrayLike | None = None,
+    count: int = DEFAULT_COUNT,
     patch: int | None = None,
     box: int | None = None,
     burst: int | None = None,
     neighbours: int = 1,
     seed: int = 0,
     device: str = "auto",
-) -> Task[Pairs]:
-    """`craft_pairs` as a task. Its progress carries the scores so far, and the range to plot them over.
+) -> Pairs:
+    """Make training pairs from noisy time-lapses, by patch-craft [1]_.
 
     Parameters
     ----------
-    recipe : "photons", or "paper" for the literal method, which suits only noise that does not depend on brightness
-    model : the model that will be retrained. One that pools time takes its targets from every other frame
-    count : the number of pairs
-    patch, box : n and B, the sides of a patch and of the square it is sought in. By default from the noise and motion
-    burst : frames in a burst, the input included. By default 7, or fewer in a short stack
-    neighbours : k, to take one of the k nearest patches at random
+    array : numpy.ndarray, dask.array.Array, Stack or list of them
+        Raw data from one microscope, each with at least two frames.
+    axes : str or list of str, optional
+        A letter for each axis, for all stacks or for each. By default from the metadata, else
+        guessed, with a `GuessedAxesWarning`.
+    recipe : {"photons", "paper"}
+        "paper" is the literal method, which suits only noise that does not depend on brightness.
+    model : str, path or Model
+        The model that will be retrained. One that pools time takes its targets from every
+        other frame.
+    noise : NoiseModel or list of NoiseModel, optional
+        One for all channels, or one for each. By default measured from the data.
+    dark : array or Stack, optional
+        Frames taken without light, whose fixed pattern is taken off first.
+    count : int
+        The number of pairs, from 16 to 50,000.
+    patch : int, optional
+        n, the side of a patch in pixels. By default from the noise's correlation.
+    box : int, optional
+        B, the side of the square in which a patch is sought. By default from the motion.
+    burst : int, optional
+        The frames in a burst, the input included. By default 7, or fewer in a short stack.
+    neighbours : int
+        k: one of the k nearest patches is taken at random.
+    seed : int
+        Of the random crops and patch grids.
+    device : str
+        "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Returns
+    -------
+    Pairs
+        All pairs with their scores, for `retrain`.
+
+    References
+    ----------
+    .. [1] G. Vaksman and M. Elad, "Patch-Craft Self-Supervised Training for Correlated Image
+       Denoising", CVPR 2023.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import photoncraft as pc
+    >>> noisy = np.random.default_rng(0).poisson(4, (4, 64, 64))
+    >>> pc.craft_pairs(noisy, axes="TYX", count=40).targets.shape
+    (40, 64, 64)
     """
-    _check(recipe, count=(count, 16, MOST_PAIRS), patch=(patch, 3, 101), box=(box, 1, 151), burst=(burst, 3, 33),
-           neighbours=(neighbours, 1, 100), seed=(seed, 0, 2**63))  # fmt: skip
-    network, random = (model := load_model(model)).estimator, np.random.default_rng(seed)
-    arrays = (
-        list(array)
-        if isinstance(array, list | tuple) and all(len(getattr(a, "shape", ())) != 2 for a in array)
-        else [array]
+    settings = RetrainSettings(
+        axes=axes,
+        recipe=recipe,
+        model=model,
+        noise=noise,
+        dark=dark,
+        count=count,
+        patch=patch,
+        box=box,
+        burst=burst,
+        neighbours=neighbours,
+        seed=seed,
+        device=device,
     )
+    pairs = finish(crafting(array, settings))
+    for warning in pairs.cautions():
+        warnings.warn(warning, stacklevel=2)
+    return pairs
+
+
+def crafting(data: ArrayLike | list[ArrayLike], settings: RetrainSettings) -> Task[Pairs]:
+    """`craft_pairs` as a task, which leaves telling the pairs' `cautions` to the caller.
+
+    Its progress carries the scores so far, and the range to plot them over.
+    """
+    model = load_model(settings.model)
+    random = np.random.default_rng(settings.seed)
+    stacks = as_stacks(data)
     sources: list[Source] = []
-    for number, (one, letters) in enumerate(
-        zip(arrays, axes if isinstance(axes, list | tuple) else [axes] * len(arrays), strict=True)
-    ):
-        yield Progress("Measuring the noise", number, len(arrays))
-        sources += _sources(number, one, letters, model, noise)
-    if not sources:
-        raise InputError("There is no stack to retrain on.")
-    crop = min(CROPS[recipe], *(side for source in sources for side in source.movie.frame_shape))
-    burst = burst or settings.burst_length(
-        min(len(source.movie) // source.lag for source in sources), network.pools_time
+    for number, denoising in enumerate(settings.for_stacks(len(stacks))):
+        yield Progress("Measuring the noise", number, len(stacks))
+        sources += sources_of(number, stacks[number], denoising, model)
+    smallest_side = min(min(source.movie.frame_shape) for source in sources)
+    crop = min(CROP_SIDES[settings.recipe], smallest_side)
+    fewest_frames = min(len(source.movie) // source.lag for source in sources)
+    length = settings.burst or search.burst_length(fewest_frames, model.pools_time)
+    bursts = yield from _reading(sources, settings, model, crop, length, random)
+    crafters = _crafters(bursts, settings, crop, random)
+    crops, held_out = yield from _matching(crafters, settings.count, random)
+    record = PairRecord(
+        recipe=settings.recipe,
+        count=settings.count,
+        patch=crafters[0].search.patch,
+        box=crafters[0].search.box,
+        burst=length,
+        neighbours=settings.neighbours,
+        crop=crop,
+        channels=model.channels,
+        pools_time=model.pools_time,
+        seed=settings.seed,
     )
-    bursts, where = [], choose_device(device).torch
-    for drawn in draw_bursts(
-        sources, count * crop**2 // 2, burst, network.pools_time, network.channels, random, where
-    ):
-        bursts += [drawn] if drawn else []
+    return Pairs(crafters, crops, held_out, record)
+
+
+def _reading(
+    sources: list[Source],
+    settings: RetrainSettings,
+    model: Model,
+    crop: int,
+    length: int,
+    random: Generator,
+) -> Task[list[Burst]]:
+    """Enough bursts for each of their pixels to lie in about two crops."""
+    pixels = settings.count * crop**2 // 2
+    device = choose_device(settings.device).torch
+    drawn = draw_bursts(sources, pixels, length, model.pools_time, model.channels, random, device)
+    bursts = []
+    for burst in drawn:
+        if burst is not None:
+            bursts.append(burst)
         yield Progress("Reading frames", 0, 0)
-    bursts = bursts[:: -(-len(bursts) // count) or 1]  # each must get a crop
     if len(bursts) < 2:
         raise InputError("Retraining needs two neighbouring frames that are not blank.")
-    patch = patch or min(max(settings.patch_size(one.noise) for one in bursts), crop)
-    searches = [_search(one, recipe, patch, neighbours) for one in bursts]
-    box = (
-        box
-        or (
-            settings.TRIAL_BOX
-            if recipe == "paper"
-            else settings.search_box(bursts, searches, random)
-        )
-    ) | 1
-    variance = np.mean(
-        [float(one.frames[0].mean().clamp(min=0.01)) / one.noise.spread for one in bursts]
-    )
-    one_variance = float(variance) if recipe == "paper" else None
-    both = zip(bursts, searches, strict=True)
-    crafters = [
-        Crafter(one, search._replace(box=box), crop, one_variance, Holdout(one, crop))
-        for one, search in both
+    stride = math.ceil(len(bursts) / settings.count)  # each burst must get a crop
+    return bursts[::stride]
+
+
+def _crafters(
+    bursts: list[Burst], settings: RetrainSettings, crop: int, random: Generator
+) -> list[Crafter]:
+    is_paper = settings.recipe == "paper"
+    largest_patch = max(search.patch_size(burst.noise) for burst in bursts)
+    patch = settings.patch or min(largest_patch, crop)
+    searches = [
+        search.search_for(burst, settings.recipe, patch, settings.neighbours) for burst in bursts
     ]
-    made, held_out = yield from _crafted(crafters, count, random)
-    chosen = {
-        "recipe": recipe,
-        "count": count,
-        "patch": patch,
-        "box": box,
-        "burst": burst,
-        "neighbours": neighbours,
-    }
-    chosen |= {
-        "crop": crop,
-        "channels": network.channels,
-        "pools_time": network.pools_time,
-        "seed": seed,
-    }
-    return Pairs(crafters, made, held_out, chosen)
+    if settings.box:
+        box = search.odd(settings.box)
+    elif is_paper:
+        box = search.PAPER_BOX
+    else:
+        box = search.search_box(bursts, searches, random)
+    uniform_variance = mean_variance(bursts) if is_paper else None
+    return [
+        Crafter(burst, own._replace(box=box), crop, uniform_variance, Holdout(burst, crop))
+        for burst, own in zip(bursts, searches, strict=True)
+    ]
 
 
-def _crafted(
+def _matching(
     crafters: list[Crafter], count: int, random: Generator
 ) -> Task[tuple[list[Crops], np.ndarray]]:
     """Each burst's share of `count` pairs, and which of them all are held out."""
-    made: list[Crops] = []
-    held_out, totals = [], np.ceil(np.linspace(0, count, len(crafters) + 1)).astype(int)
-    for crafter, own, judging in zip(
-        crafters, np.diff(totals), np.diff(-(-totals // ONE_IN)), strict=True
-    ):
-        held = crafter.holdout.for_judging(judging, random)
-        corners, parts = np.r_[held, crafter.holdout.for_training(own - len(held), random)], []
-        held_out += [True] * len(held) + [False] * (own - len(held))
-        for start in range(0, own, AT_ONCE):
-            parts.append(crafter.craft(corners[start : start + AT_ONCE], random))
-            scores = np.concatenate([crops.scores for crops in (*made, *parts)])
-            yield Progress(
-                "Finding matches",
-                len(scores),
-                count,
-                (scores, plot_range(scores, float(np.median(scores)))),
-            )
-        _, targets, variances, part_scores = zip(*parts, strict=True)
-        made.append(
-            Crops(corners, torch.cat(targets), torch.cat(variances), np.concatenate(part_scores))
-        )
-    return made, np.array(held_out)
-
-
-def _check(recipe: str, **limits: tuple[int | None, int, int]) -> None:
-    if recipe not in CROPS:
-        raise InputError(f"recipe must be photons or paper, not {recipe!r}.")
-    for name, (value, lowest, highest) in limits.items():
-        if value is not None and not (
-            isinstance(value, int | np.integer) and lowest <= value <= highest
-        ):
-            raise InputError(
-                f"{name} must be a whole number from {lowest} to {highest}, not {value!r}."
-            )
-
-
-def _sources(number: int, array: Any, axes: Any, model: Model, noise: Noise) -> list[Source]:
-    stack = as_stack(array)
-    layout = stack.layout(axes, shortest_time=2)
-    what = stack.name or "this array"
-    if layout.pooled_axis is None:
-        raise InputError(
-            f"Retraining needs at least two frames of one scene, and {what} has one: its axes are {layout}."
-        )
-    if min(layout.shape[axis] for axis in layout.image) < SMALLEST_FRAME:
-        raise InputError(
-            f"Retraining needs frames of at least {SMALLEST_FRAME} pixels a side, and {what} has smaller."
-        )
-    models = noise_for(stack, layout, noise)
-    if any(
-        len(one.correlation) == 1 and not one.measured for one in models
-    ):  # a datasheet says nothing of correlation
-        both = zip(models, noise_for(stack, layout, None), strict=True)
-        models = [replace(given, correlation=found.correlation) for given, found in both]
-    return [
-        Source(number, m, Detector(tuple(models)).conversion(m.channels, model.channels > 1))
-        for m in movies(stack, layout, colour_axis(layout, model))
-    ]
-
-
-def _search(burst: Burst, recipe: Recipe, patch: int, neighbours: int) -> Search:
-    if recipe == "paper":
-        return Search(patch, 1, neighbours=neighbours)
-    blur = settings.guide_blur(burst)
-    return Search(patch, 1, blur, settings.stay_limit(burst.noise, patch, blur), neighbours)
+    running_totals = np.ceil(np.linspace(0, count, len(crafters) + 1)).astype(int)
+    shares = np.diff(running_totals)
+    held_shares = np.diff(np.ceil(running_totals / ONE_IN).astype(int))
+    crafted: list[Crops] = []
+    held_out = []
+    for crafter, share, held_share in zip(crafters, shares, held_shares, strict=True):
+        validation = crafter.holdout.validation_corners(held_share, random)
+        training = crafter.holdout.training_corners(share - len(validation), random)
+        corners = np.concatenate([validation, training])
+        held_out.append(np.arange(share) < len(validation))
+        parts = []
+        for start in range(0, share, CROPS_PER_PROGRESS):
+            parts.append(crafter.craft(corners[start : start + CROPS_PER_PROGRESS], random))
+            scores = np.concatenate([crops.scores for crops in crafted + parts])
+            span = plot_range(scores, float(np.median(scores)))
+            yield Progress("Finding matches", len(scores), count, (scores, span))
+        crafted.append(Crops.joined(parts))
+    return crafted, np.concatenate(held_out)

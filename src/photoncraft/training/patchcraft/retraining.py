@@ -1,14 +1,15 @@
 """Retraining a model on the user's own noisy stack."""
 
-import math
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from photoncraft.devices import choose_device
 from photoncraft.errors import InputError
 from photoncraft.files import PathLike
 from photoncraft.networks.catalogue import load_model
@@ -16,7 +17,7 @@ from photoncraft.networks.estimator import Estimator
 from photoncraft.networks.model import Model
 from photoncraft.networks.trdpd import Trdpd
 from photoncraft.progress import Progress, Task, finish
-from photoncraft.settings import DEFAULT_MODEL
+from photoncraft.settings import DEFAULT_MODEL, Noise
 from photoncraft.temporal.rings import Rings
 from photoncraft.training.loop import Budget, Trainer, halving, trapezoid
 from photoncraft.training.optimiser import Optimiser
@@ -24,187 +25,295 @@ from photoncraft.training.patchcraft.adaptation import adapted
 from photoncraft.training.patchcraft.events import with_events
 from photoncraft.training.patchcraft.pairs import Pairs, crafting
 from photoncraft.training.patchcraft.sampler import PairSampler
-from photoncraft.training.patchcraft.verdict import Judgement, Validator
+from photoncraft.training.patchcraft.settings import DEFAULT_SECONDS, Axes, Recipe, RetrainSettings
+from photoncraft.training.patchcraft.validation import Validator
+from photoncraft.training.patchcraft.verdict import Criteria, Verdict
 
-TRIALS = 6  # on held-out pairs, in a run
+VALIDATIONS = 6  # in a run
+FEWEST_STEPS_BETWEEN_VALIDATIONS = 15
+RISING_GAIN = 0.05  # dB over the second half of a run that make training on worth while
 HISTOGRAM_BINS = 80
+
+PAPER_RATE = 1e-3  # with Adam, halved five times, as in the patch-craft paper
+PAPER_HALVINGS = 5
+BLIND_RATE = 1e-3  # with SOAP, for the convolutional networks
+TRDPD_RATE = 6e-3
+WARM_UP_STEPS = 10
+CPU_BATCH = 8
+LARGE_BATCH = 32  # the paper's. On CUDA it costs no more time than the small one
+
+
+def retrain(
+    array: ArrayLike | list[ArrayLike] | Pairs,
+    *,
+    model: PathLike | Model = DEFAULT_MODEL,
+    s_min: float | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    steps: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    axes: Axes = None,
+    recipe: Recipe | None = None,
+    noise: Noise = None,
+    dark: ArrayLike | None = None,
+    count: int | None = None,
+    patch: int | None = None,
+    box: int | None = None,
+    burst: int | None = None,
+    neighbours: int | None = None,
+) -> Model:
+    """Fit a model to a microscope's noise, from noisy time-lapses alone.
+
+    The options from `axes` on say how pairs are made, so they are refused with `Pairs`.
+
+    Parameters
+    ----------
+    array : numpy.ndarray, dask.array.Array, Stack, list of them, or Pairs
+        Raw data from one microscope, or the pairs that `craft_pairs` made of it.
+    model : str, path or Model
+        The model to start from. It is not changed.
+    s_min : float, optional
+        Pairs that score lower are dropped. By default `Pairs.s_min`.
+    seconds : float
+        How long to train.
+    steps : int, optional
+        Train this many steps instead, which is exactly repeatable on a CPU.
+    seed : int
+        Of all random draws.
+    device : str
+        "auto", "cpu", "cuda", "cuda:N" or "mps". With `Pairs`, "auto" is where they were made.
+    axes : str or list of str, optional
+        A letter for each axis, for all stacks or for each. By default from the metadata, else
+        guessed, with a `GuessedAxesWarning`.
+    recipe : {"photons", "paper"}, optional
+        By default "photons". "paper" is the literal method, in matching and in training.
+    noise : NoiseModel or list of NoiseModel, optional
+        One for all channels, or one for each. By default measured from the data.
+    dark : array or Stack, optional
+        Frames taken without light, whose fixed pattern is taken off first.
+    count : int, optional
+        The number of pairs. By default 2,000.
+    patch : int, optional
+        n, the side of a patch in pixels. By default from the noise's correlation.
+    box : int, optional
+        B, the side of the square in which a patch is sought. By default from the motion.
+    burst : int, optional
+        The frames in a burst, the input included. By default 7, or fewer in a short stack.
+    neighbours : int, optional
+        k: one of the k nearest patches is taken at random. By default 1.
+
+    Returns
+    -------
+    Model
+        The retrained weights if they are better on held-out pixels, else the starting ones.
+        Its `verdict` says which, and what was gained.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import photoncraft as pc
+    >>> noisy = np.random.default_rng(0).poisson(4, (4, 32, 32))
+    >>> pc.retrain(noisy, axes="TYX", count=40, steps=1).name
+    'trdpd-retrained'
+    """
+    for_pairs = {
+        "axes": axes,
+        "recipe": recipe,
+        "noise": noise,
+        "dark": dark,
+        "count": count,
+        "patch": patch,
+        "box": box,
+        "burst": burst,
+        "neighbours": neighbours,
+    }
+    given: dict = {name: value for name, value in for_pairs.items() if value is not None}
+    settings = RetrainSettings(
+        model=model, s_min=s_min, seconds=seconds, steps=steps, seed=seed, device=device, **given
+    )
+    if isinstance(array, Pairs):
+        if given:
+            raise InputError(
+                f"These pairs are already made, so {', '.join(given)} can have no effect."
+            )
+        pairs = array
+    else:
+        pairs = finish(crafting(array, settings))
+        for warning in pairs.cautions():
+            warnings.warn(warning, stacklevel=2)
+    return finish(Retraining(pairs, settings).run())
 
 
 class Status(NamedTuple):
-    curve: list[tuple[int, float]]  # step, and dB gained on held-out pairs
+    """What a live display shows. Images are one held-out crop (channels, Y, X), in photons."""
+
+    curve: list[tuple[int, float]]  # step, and dB gained on held-out pixels
     noisy: np.ndarray
     before: np.ndarray
     after: np.ndarray
 
 
-def retrain(
-    array: Any,
-    *,
-    model: PathLike | Model = DEFAULT_MODEL,
-    s_min: float | None = None,
-    seconds: float = 60,
-    steps: int | None = None,
-    seed: int = 0,
-    **options: Any,
-) -> Model:
-    """Retrain a model on a noisy time-lapse, a list of them, or `Pairs`, and return the better of it and the result.
+class Selection:
+    """Validates candidates against the starting network, and keeps the best."""
 
-    Training lasts `seconds`, or `steps`, which is exactly repeatable on a CPU. Pairs that score under `s_min` are
-    dropped; by default it is `pairs.s_min`. Other options (`axes`, `device`, `recipe`...) are those of `craft_pairs`.
-    The model's `verdict` says what was gained.
-    """
-    return finish(
-        retraining(
-            array, model=model, s_min=s_min, seconds=seconds, steps=steps, seed=seed, **options
-        )
-    )
+    def __init__(self, sampler: PairSampler, start: Estimator, guards_events: bool) -> None:
+        self._validator = Validator(sampler)
+        measured = self._validator.measure(start)
+        is_correlated = any(noise.is_correlated for noise in sampler.pairs.noise)
+        target_noise = self._validator.target_noise
+        self._criteria = Criteria(measured, target_noise, is_correlated, guards_events)
+        self._example = measured.example
+        self.estimator = start.copy()
+        self.verdict: Verdict = self._criteria.verdict(measured)
+        self.curve = [(0, 0.0)]
 
+    @property
+    def status(self) -> Status:
+        """The curve so far, and the best candidate's example."""
+        noisy = self._validator.noisy_example
+        return Status(self.curve, noisy, self._criteria.start.example, self._example)
 
-def retraining(
-    array: Any, *, model: PathLike | Model, s_min: float | None, seconds: float, steps: int | None, seed: int,
-    **options: Any,
-) -> Task[Model]:  # fmt: skip
-    start, budget = load_model(model), Budget(steps, seconds)
-    if isinstance(array, Pairs) and (unused := options.keys() - {"axes", "device"}):
-        raise InputError(
-            f"These pairs are already made, so {', '.join(unused)} can have no effect."
-        )
-    pairs = (
-        array
-        if isinstance(array, Pairs)
-        else (yield from crafting(array, model=start, seed=seed, **options))
-    )
-    return (yield from Retraining(pairs, start, s_min, seed).run(budget))
+    def consider(self, candidate: Estimator, step: int) -> None:
+        """Validate the weights after this many steps."""
+        measured = self._validator.measure(candidate)
+        verdict = self._criteria.verdict(measured)
+        earlier = [point for point in self.curve if point[0] < step]
+        self.curve = [*earlier, (step, verdict.gain)]
+        if (verdict.is_better, verdict.gain) > (self.verdict.is_better, self.verdict.gain):
+            self.verdict = verdict
+            self.estimator = candidate.copy()
+            self._example = measured.example
+
+    def rose_since(self, step: float) -> bool:
+        """Whether the last gain is clearly above all up to this step, and does no harm."""
+        best_before = max(gain for at, gain in self.curve if at <= step)
+        return self.curve[-1][1] > max(best_before, 0) + RISING_GAIN and not self.verdict.harm
 
 
 class Retraining:
-    def __init__(
-        self, pairs: Pairs, start: Model, s_min: float | None = None, seed: int = 0
-    ) -> None:
-        if s_min is not None and not (isinstance(s_min, Real) and s_min < math.inf):
-            raise InputError(f"s_min must be a number, not {s_min!r}.")
-        if not suits(pairs, start.estimator):
+    """Training on some pairs. Each `run` goes on from where the last one ended."""
+
+    def __init__(self, pairs: Pairs, settings: RetrainSettings) -> None:
+        self._start = load_model(settings.model)
+        has_rings = pairs.settings["pools_time"] or not self._start.pools_time
+        if pairs.settings["channels"] != self._start.channels or not has_rings:
             raise InputError(
-                f"These pairs were made for another kind of model. Find matches again for {start.name}."
+                "These pairs were made for another kind of model: "
+                f"find matches again for {self._start.name}."
             )
-        self.pairs, self.start, self.seed = pairs, start, seed
-        self.s_min = pairs.s_min if s_min is None else max(float(s_min), float(pairs.scores.min()))
-        self.supply = PairSampler(
-            pairs, self.s_min, start.pools_time, np.random.default_rng([seed, 1])
-        )
-        self.curve = [(0, 0.0)]
+        self._pairs = pairs
+        self._settings = settings
+        self._is_paper = pairs.settings["recipe"] == "paper"
+        s_min = pairs.s_min
+        if settings.s_min is not None:
+            s_min = float(max(settings.s_min, pairs.scores.min()))  # a card cannot hold infinity
+        device = None if settings.device == "auto" else choose_device(settings.device).torch
+        random = np.random.default_rng([settings.seed, 1])
+        self._sampler = PairSampler(pairs, s_min, self._start.pools_time, random, device)
+        self._estimator = self._start.estimator.copy().to(self._sampler.device)
+        self._selection: Selection | None = None
+        self._steps = 0
+        self._seconds = 0.0
 
-    def run(self, budget: Budget, should_stop: Callable[[], bool] = lambda: False) -> Task[Model]:
-        """Stopping early keeps the best model so far. Progress carries a `Status` after each held-out trial."""
-        device, noise = self.pairs.crops[0].targets.device, self.pairs.noise
-        is_paper = self.pairs.settings["recipe"] == "paper"
-        network = self.start.estimator.copy().to(device)
-        yield Progress("Training", 0, 1)
-        judge = Validator(self.supply, network, guards_events=not is_paper)
-        yield Progress(
-            "Training",
-            0,
-            1,
-            Status(self.curve, judge.noisy, judge.start.example, judge.start.example),
-        )
-        best, best_network, example = (
-            judge.judge(judge.start),
-            self.start.estimator,
-            judge.start.example,
-        )
+    def run(
+        self, should_stop: Callable[[], bool] = lambda: False, seconds: float | None = None
+    ) -> Task[Model]:
+        """Train for as long as the settings say, or for `seconds`, and give the best model so far.
 
-        def try_out(candidate: Estimator, step: int) -> Status:
-            nonlocal best, best_network, example
-            trial = judge.trial(candidate)
-            judgement = judge.judge(trial)
-            self.curve = [
-                *(point for point in self.curve if point[0] < step),
-                (step, judgement.gain),
-            ]
-            if (judgement.is_better, judgement.gain) > (best.is_better, best.gain):
-                best, best_network, example = judgement, candidate.copy(), trial.example
-            return Status(self.curve, judge.noisy, judge.start.example, example)
-
-        if isinstance(network.network, Trdpd) and noise[0].is_correlated and not is_paper:
-            status = try_out(adapted(network, noise[0]).to(device), 0)
-            network = best_network.copy().to(device)
-            yield Progress("Training", 0, 1, status)
-        trainer, batch_size = _trainer(network, is_paper)
-
-        def draw(step: int) -> tuple[Tensor, ...]:
-            batch = self.supply.draw(batch_size)
-            batch = batch if is_paper else with_events(batch, self.supply.random)
-            return (
-                batch.inputs,
-                batch.targets,
-                batch.weights(self.supply.usual_variance),
-                *(batch.rings or ()),
-            )
-
-        trials = 0
-        for step in trainer.run(draw, budget):
+        Progress carries a `Status` after each validation. Stopping early loses nothing.
+        """
+        if seconds is None:
+            budget = Budget(self._settings.steps, self._settings.seconds)
+        else:
+            budget = Budget(seconds=seconds)
+        selection = self._selection or (yield from self._preparing())
+        self._selection = selection
+        first_step = self._steps
+        earlier_seconds = self._seconds
+        trainer = self._trainer()
+        validations = 0
+        for step in trainer.run(self._draw, budget):
+            self._steps = first_step + step.number
+            self._seconds = earlier_seconds + trainer.seconds
             is_last = should_stop() or step.spent == 1
-            is_due = is_last or (
-                step.spent * TRIALS >= trials + 1 and step.number >= self.curve[-1][0] + 15
-            )
-            trials = int(step.spent * TRIALS) if is_due else trials
-            yield Progress(
-                "Training", step.spent, 1, try_out(network, step.number) if is_due else None
-            )
+            is_due = int(step.spent * VALIDATIONS) > validations
+            since_last = self._steps - selection.curve[-1][0]
+            status = None
+            if is_last or (is_due and since_last >= FEWEST_STEPS_BETWEEN_VALIDATIONS):
+                validations = int(step.spent * VALIDATIONS)
+                selection.consider(self._estimator, self._steps)
+                status = selection.status
+            yield Progress("Training", step.spent, 1, status)
             if is_last:
                 break
-        return self._model(best_network if best.is_better else self.start.estimator, best, trainer)
+        return self._model(selection, selection.rose_since((first_step + self._steps) / 2))
 
-    def _model(self, network: Estimator, judgement: Judgement, trainer: Trainer) -> Model:
-        pairs, earlier = self.pairs, self.start.card.get("retraining", {})
+    def _preparing(self) -> Task[Selection]:
+        """Validate the start, and begin from filters adapted to the noise if they are better."""
+        yield Progress("Training", 0, 1)
+        selection = Selection(self._sampler, self._estimator, guards_events=not self._is_paper)
+        yield Progress("Training", 0, 1, selection.status)
+        noise = self._pairs.noise[0]
+        is_trdpd = isinstance(self._estimator.network, Trdpd)
+        if is_trdpd and noise.is_correlated and not self._is_paper:
+            selection.consider(adapted(self._estimator, noise).to(self._sampler.device), 0)
+            self._estimator = selection.estimator.copy().to(self._sampler.device)
+            yield Progress("Training", 0, 1, selection.status)
+        return selection
+
+    def _trainer(self) -> Trainer:
+        estimator = self._estimator
+        if self._is_paper:
+            schedule = halving(PAPER_RATE, times=PAPER_HALVINGS)
+            return Trainer(estimator, Optimiser(estimator, "adam"), schedule, self._loss)
+        rate = BLIND_RATE if self._start.is_blind else TRDPD_RATE
+        schedule = trapezoid(rate, warm_up=WARM_UP_STEPS)
+        return Trainer(estimator, Optimiser(estimator, "soap"), schedule, self._loss)
+
+    def _draw(self, _step: int) -> tuple[Tensor, ...]:
+        sampler = self._sampler
+        is_large = self._is_paper or sampler.device.type == "cuda"
+        batch = sampler.draw(LARGE_BATCH if is_large else CPU_BATCH)
+        if not self._is_paper:
+            batch = with_events(batch, sampler.random)
+        weights = batch.weights(sampler.usual_variance)
+        return batch.inputs, batch.targets, weights, *(batch.rings or ())
+
+    def _loss(self, inputs: Tensor, targets: Tensor, weights: Tensor, *rings: Tensor) -> Tensor:
+        estimate = self._estimator(inputs, Rings(*rings) if rings else None)
+        return (weights * (estimate.photons - targets).square()).mean()
+
+    def _model(self, selection: Selection, is_rising: bool) -> Model:
+        """The best weights, with a card that records the run."""
+        pairs = self._pairs
+        start = self._start
+        verdict = selection.verdict
+        if verdict.is_better:
+            estimator = selection.estimator
+            learned_noise = [asdict(noise) for noise in pairs.noise]
+        else:
+            estimator = start.estimator
+            learned_noise = start.card.get("retraining", {}).get("noise", [])
         span = pairs.plot_range
         counts, edges = np.histogram(pairs.scores.clip(*span), HISTOGRAM_BINS, span)
-        settings = {
-            "s_min": self.s_min,
-            "steps": trainer.steps,
-            "seconds": round(trainer.seconds, 1),
-            "seed": self.seed,
+        kept = int(np.count_nonzero(pairs.scores >= self._sampler.s_min))
+        training = {
+            "s_min": self._sampler.s_min,
+            "steps": self._steps,
+            "seconds": round(self._seconds, 1),
+            "seed": self._settings.seed,
         }
         card = {
-            "verdict": judgement.sentence(self.start.name),
-            "improved": judgement.is_better,
-            "gain_db": judgement.gain,
-            "start": {"name": self.start.name, "sha256": self.start.weights_hash},
-            "settings": pairs.settings | settings,
-            "noise": [asdict(noise) for noise in pairs.noise]
-            if judgement.is_better
-            else earlier.get("noise", []),
-            "pairs": {
-                "kept": int((pairs.scores >= self.s_min).sum()),
-                "total": len(pairs),
-                "peak": pairs.peak,
-            },
+            "verdict": verdict.sentence(start.name),
+            "improved": verdict.is_better,
+            "gain_db": verdict.gain,
+            "rising": is_rising,
+            "start": {"name": start.name, "sha256": start.weights_hash},
+            "settings": {**pairs.settings, **training},
+            "noise": learned_noise,
+            "pairs": {"kept": kept, "total": len(pairs), "peak": pairs.peak},
             "histogram": {"counts": counts.tolist(), "edges": edges.tolist()},
-            "curve": self.curve,
+            "curve": selection.curve,
         }
-        name = self.start.name.removesuffix("-retrained") + "-retrained"
-        return Model(network.copy(), name, self.start.card | {"retraining": card})
-
-
-def suits(pairs: Pairs, network: Estimator) -> bool:
-    return (
-        pairs.settings["channels"] == network.channels
-        and pairs.settings["pools_time"] >= network.pools_time
-    )
-
-
-def _trainer(network: Estimator, is_paper: bool) -> tuple[Trainer, int]:
-    """And the number of pairs in a batch."""
-
-    def loss(inputs: Tensor, targets: Tensor, weights: Tensor, *rings: Tensor) -> Tensor:
-        return (
-            weights * (network(inputs, Rings(*rings) if rings else None).photons - targets).square()
-        ).mean()
-
-    if is_paper:
-        return Trainer(network, Optimiser(network, "adam"), halving(1e-3, times=5), loss), 32
-    on_cuda = next(network.parameters()).is_cuda  # there a larger batch costs no more time
-    rate = 1e-3 if network.network.is_blind else 6e-3
-    return Trainer(
-        network, Optimiser(network, "soap"), trapezoid(rate, warm_up=10), loss
-    ), 32 if on_cuda else 8
+        name = start.name.removesuffix("-retrained") + "-retrained"
+        return Model(estimator.copy(), name, start.card | {"retraining": card})

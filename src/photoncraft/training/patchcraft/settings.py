@@ -1,55 +1,99 @@
-"""Patch size, search box and blur, chosen from the data."""
+"""What a user chooses about making pairs and retraining. Importing this loads no torch."""
 
-import numpy as np
-import torch
-from numpy.random import Generator
+from __future__ import annotations
 
-from photoncraft.motion.matching import Search, craft
-from photoncraft.noise.model import NoiseModel
-from photoncraft.training.patchcraft.bursts import Burst
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Literal, get_args
 
-WHITE_PATCH, LARGEST_PATCH = 21, 45
-TRIAL_BOX, SMALLEST_BOX, LARGEST_BOX = 75, 11, 41
-_APART = np.indices((17, 17)) - 8
+from photoncraft.errors import InputError
+from photoncraft.files import PathLike
+from photoncraft.settings import DEFAULT_MODEL, DenoiseSettings, Noise
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-def patch_size(noise: NoiseModel) -> int:
-    """Correlated noise has fewer independent values in a patch, so patches must be larger to match on the scene."""
-    area = (noise.correlation_at(*_APART) ** 2).sum()
-    return int(min(WHITE_PATCH * area**0.2, LARGEST_PATCH)) | 1
+    from photoncraft.networks.model import Model
 
+Recipe = Literal["photons", "paper"]
+Axes = str | Sequence[str | None] | None  # for all stacks, or for each
 
-def burst_length(frames: int, pools_time: bool) -> int:
-    """A burst's frames cannot be pooled. In a short stack that would train for far less pooling than there will be."""
-    return 7 if frames >= 28 or not pools_time else 5 if frames >= 20 else 3
-
-
-def guide_blur(burst: Burst) -> float:
-    """Among noisy patches the darkest is nearest. Blur removes that pull, which fades as photons grow many."""
-    photons = float(burst.frames[0].mean()) * burst.noise.spread
-    return float(np.interp(np.log10(max(photons, 1)), [1.3, 2], [1.5, 0.5]))
-
-
-def stay_limit(noise: NoiseModel, patch: int, blur: float) -> float:
-    """Three standard deviations above the distance, per photon, that noise alone puts between blurred patches."""
-    twice_blurred = np.exp(-(_APART**2).sum(0) / (4 * blur**2 + 1e-9))
-    spectrum = np.fft.fft2(np.fft.ifftshift(noise.correlation_at(*_APART))).real.clip(0)
-    spectrum *= np.fft.fft2(np.fft.ifftshift(twice_blurred / twice_blurred.sum())).real
-    freedom = patch**2 * spectrum.mean() ** 2 / (spectrum**2).mean()
-    return float(2 * spectrum.mean() / noise.spread * (1 + 3 * np.sqrt(2 / freedom)))
+RECIPES: tuple[Recipe, ...] = get_args(Recipe)
+DEFAULT_COUNT = 2000
+DEFAULT_SECONDS = 60
+LIMITS = {  # the lowest and highest value of each whole number
+    "count": (16, 50_000),
+    "patch": (3, 101),
+    "box": (1, 151),
+    "burst": (3, 33),
+    "neighbours": (1, 100),
+    "seed": (0, 2**63),
+    "steps": (1, 10**9),
+}
+OPTIONAL = ("patch", "box", "burst", "steps")  # of those, the ones that may be None
 
 
-def search_box(bursts: list[Burst], searches: list[Search], random: Generator) -> int:
-    """Wide enough for most of the moves that a small trial in a very wide box finds."""
-    moves = [torch.zeros(1, dtype=torch.long)]
-    for at in np.linspace(0, len(bursts) - 1, 4).astype(int):
-        frames, search = (
-            torch.stack(bursts[at].frames),
-            searches[at]._replace(box=TRIAL_BOX, neighbours=1),
+@dataclass(frozen=True, eq=False)
+class RetrainSettings:
+    """The options of `photoncraft.craft_pairs` and `photoncraft.retrain`, checked once."""
+
+    axes: Axes = None
+    recipe: Recipe = "photons"
+    model: PathLike | Model = DEFAULT_MODEL
+    noise: Noise = None
+    dark: ArrayLike | None = None
+    count: int = DEFAULT_COUNT
+    patch: int | None = None
+    box: int | None = None
+    burst: int | None = None
+    neighbours: int = 1
+    seed: int = 0
+    device: str = "auto"
+    s_min: float | None = None
+    seconds: float = DEFAULT_SECONDS
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.recipe not in RECIPES:
+            raise InputError(f"recipe must be photons or paper, not {self.recipe!r}.")
+        for name in LIMITS:
+            self._check_whole_number(name)
+        if self.s_min is not None and not _is_number_from(self.s_min, -math.inf):
+            raise InputError(f"s_min must be a number, not {self.s_min!r}.")
+        if not _is_number_from(self.seconds, 0) or self.seconds == 0:
+            raise InputError(f"seconds must be a positive number, not {self.seconds!r}.")
+        if self.steps is not None and self.seconds != DEFAULT_SECONDS:
+            raise InputError("Training lasts either some seconds or some steps: give only one.")
+        # The options that denoising shares are checked as it checks them.
+        self._denoising(None)
+        self.for_stacks(len(self.axes) if isinstance(self.axes, list | tuple) else 1)
+
+    def for_stacks(self, count: int) -> list[DenoiseSettings]:
+        """How each of `count` stacks would be denoised."""
+        if not isinstance(self.axes, list | tuple):
+            return [self._denoising(self.axes)] * count  # type: ignore[arg-type]
+        if len(self.axes) != count:
+            raise InputError(f"There are {len(self.axes)} sets of axes for {count} stacks.")
+        return [self._denoising(axes) for axes in self.axes]
+
+    def _denoising(self, axes: str | None) -> DenoiseSettings:
+        return DenoiseSettings(
+            axes=axes, model=self.model, noise=self.noise, device=self.device, dark=self.dark
         )
-        corners = random.integers(np.array(frames.shape[2:]), size=(24, 2))
-        matches = craft(frames, corners, 1, search, random)[1]
-        moves.append(
-            matches.shift[matches.distance < 0.6 * matches.distance_in_place].abs().amax(1).cpu()
-        )
-    return int(np.clip(2 * np.quantile(torch.cat(moves), 0.8) + 5, SMALLEST_BOX, LARGEST_BOX)) | 1
+
+    def _check_whole_number(self, name: str) -> None:
+        value = getattr(self, name)
+        if value is None and name in OPTIONAL:
+            return
+        lowest, highest = LIMITS[name]
+        if not isinstance(value, Integral) or not lowest <= int(value) <= highest:
+            raise InputError(
+                f"{name} must be a whole number from {lowest} to {highest}, not {value!r}."
+            )
+        object.__setattr__(self, name, int(value))  # a model's card cannot hold NumPy's
+
+
+def _is_number_from(value: object, lowest: float) -> bool:
+    return isinstance(value, Real) and lowest <= float(value) < math.inf
