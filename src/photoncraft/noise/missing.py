@@ -1,61 +1,96 @@
-"""Pixels that are not measurements: NaN, and the zeros that registration leaves round a frame."""
+"""Pixels that are not measurements: NaN, and the zeros that registration or masking leaves.
+
+A zero is also what a photon counter reports in the dark. The two are told apart by their
+surroundings: darkness fades into light through scattered photons, and a fill ends at once.
+"""
 
 import numpy as np
 from scipy import ndimage
 
-SMALLEST_BORDER = 16  # pixels
+SMALLEST_SIDE = 8  # pixels. A narrower plane has too little round a zero to judge it by
+SMALLEST_REGION = 16  # pixels, of a filled region
+MOST_SCATTERED = 0.05  # the fraction of a plane that may be single pixels set to zero
+BY_CHANCE = 1e-12  # an empty line that darkness would leave less often than this is a fill
+SAMPLED_ROWS = 64  # of the quick look that spares most planes the search for regions
 
 
 def missing_pixels(plane: np.ndarray) -> np.ndarray | None:
-    """A mask, or None where there are none."""
-    mask = _zero_border(plane)
-    if plane.dtype.kind == "f" and not (finite := np.isfinite(plane)).all():
-        mask = ~finite if mask is None else mask | ~finite
-    return mask
-
-
-def _zero_border(plane: np.ndarray) -> np.ndarray | None:
-    """Darkness fades into light through scattered photons. A fill ends at once."""
-    if min(plane.shape) < 8 or not (zero := plane == 0).any():
-        return None
-    if (
-        zero.mean() < 0.05
-        and (lowest := float(np.fmin.reduce(plane[~zero]))) > 0
-        and ((plane > lowest) & (plane < 1.25 * lowest)).mean() > 0.01
-    ):
-        return zero  # far under a camera's offset
-    border = np.zeros_like(zero)
-    for turns in range(4):
-        lines = np.rot90(zero, turns)
-        if lines[0].all():
-            depth = int(lines.all(1).argmin())
-            if lines[depth].mean() ** len(lines[0]) < 1e-12:
-                np.rot90(border, turns)[:depth] = True
-    sampled = zero[:: len(zero) // 64 + 1]
-    for lines in (sampled, sampled[:, ::-1]):
-        starts = lines[:, :-4] & lines[:, 1:-3] & ~lines[:, 2:-2]
-        if (starts & ~lines[:, 3:-1] & ~lines[:, 4:]).sum() > 0.8 * starts.sum():
-            border |= _sharp_edged_regions(zero)
-            break
-    return border if border.any() else None
-
-
-def _sharp_edged_regions(zero: np.ndarray) -> np.ndarray:
-    """A border of any shape, as rotation, warping or masking leaves."""
-    labels, _ = ndimage.label(zero)
-    region = (np.bincount(labels.ravel()) >= SMALLEST_BORDER)[labels] & zero
-    rim = ndimage.binary_dilation(region) & ~region
-    solid = ndimage.maximum_filter(ndimage.minimum_filter(~zero, 3), 3)
-    return region if solid[rim].sum() > 0.9 * rim.sum() else np.zeros_like(zero)
+    """A mask of the pixels of a (Y, X) plane that hold no measurement, or None if all do."""
+    mask = _zero_fill(plane)
+    if plane.dtype.kind != "f":
+        return mask
+    not_finite = ~np.isfinite(plane)
+    if not not_finite.any():
+        return mask
+    return not_finite if mask is None else mask | not_finite
 
 
 def fill(plane: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """Mirror measured pixels into the gaps, which then have the brightness and the noise of their surroundings."""
-    nearest = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)[
-        :, missing
-    ]
-    places = np.array(np.nonzero(missing))
-    opposite = np.clip(2 * nearest - places, 0, np.array(plane.shape)[:, None] - 1)
+    """Mirror measured pixels into the gaps, which so get the brightness and noise round them."""
+    indices = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
+    nearest = indices[:, missing]
+    last = np.array(plane.shape)[:, None] - 1
+    mirrored = np.clip(2 * nearest - np.nonzero(missing), 0, last)
+    source = np.where(missing[tuple(mirrored)], nearest, mirrored)
     filled = plane.copy()
-    filled[missing] = plane[tuple(np.where(missing[tuple(opposite)], nearest, opposite))]
+    filled[missing] = plane[tuple(source)]
     return filled
+
+
+def solid_parts(mask: np.ndarray) -> np.ndarray:
+    """What is left of a mask without its specks and thin lines: an opening by 3 x 3."""
+    return ndimage.maximum_filter(ndimage.minimum_filter(mask, 3), 3)
+
+
+def _zero_fill(plane: np.ndarray) -> np.ndarray | None:
+    is_zero = plane == 0
+    if min(plane.shape) < SMALLEST_SIDE or not is_zero.any():
+        return None
+    if is_zero.mean() < MOST_SCATTERED and _has_offset(plane, is_zero):
+        return is_zero
+    filled = _straight_borders(is_zero)
+    if _runs_end_sharply(is_zero):
+        filled |= _sharp_edged_regions(is_zero)
+    return filled if filled.any() else None
+
+
+def _has_offset(plane: np.ndarray, is_zero: np.ndarray) -> bool:
+    """Whether values crowd just over the lowest, as a camera's do and whole photons cannot."""
+    lowest = float(np.fmin.reduce(plane[~is_zero]))
+    just_over = (plane > lowest) & (plane < 1.25 * lowest)
+    return lowest > 0 and just_over.mean() > 0.01
+
+
+def _straight_borders(is_zero: np.ndarray) -> np.ndarray:
+    """Empty lines along the edges, as a shift leaves, where the next line is far from empty."""
+    border = np.zeros_like(is_zero)
+    for turns in range(4):
+        lines = np.rot90(is_zero, turns)
+        if not lines[0].all():
+            continue
+        depth = int(lines.all(1).argmin())
+        chance_of_empty_line = lines[depth].mean() ** len(lines[0])
+        if chance_of_empty_line < BY_CHANCE:
+            np.rot90(border, turns)[:depth] = True
+    return border
+
+
+def _runs_end_sharply(is_zero: np.ndarray) -> bool:
+    """Whether, to the left or to the right, runs of zeros mostly end in unbroken light."""
+    sampled = is_zero[:: len(is_zero) // SAMPLED_ROWS + 1]
+    for rows in (sampled, sampled[:, ::-1]):
+        ends = rows[:, :-4] & rows[:, 1:-3] & ~rows[:, 2:-2]
+        sharp_ends = ends & ~rows[:, 3:-1] & ~rows[:, 4:]
+        if sharp_ends.sum() > 0.8 * ends.sum():
+            return True
+    return False
+
+
+def _sharp_edged_regions(is_zero: np.ndarray) -> np.ndarray:
+    """A fill of any shape, as rotation, warping or masking leaves."""
+    labels, _ = ndimage.label(is_zero)
+    is_large = np.bincount(labels.ravel()) >= SMALLEST_REGION
+    regions = is_large[labels] & is_zero
+    rim = ndimage.binary_dilation(regions) & ~regions
+    is_sharp = solid_parts(~is_zero)[rim].sum() > 0.9 * rim.sum()
+    return regions if is_sharp else np.zeros_like(is_zero)
