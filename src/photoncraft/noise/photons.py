@@ -1,12 +1,13 @@
 """Counts to photons and back, and the pixels that make the trip unchanged."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from photoncraft.data.regions import Region
+from photoncraft.noise import mosaic
 from photoncraft.noise.missing import fill, missing_pixels, solid_parts
 from photoncraft.noise.model import NoiseModel
 
@@ -34,11 +35,25 @@ class PhotonConversion:
 
     noise: list[NoiseModel]  # of each colour plane
     strength: float = 1.0
+    period: int = 1  # of a mosaic, whose filters go through the pipeline as planes of their own
 
     @property
     def lag(self) -> int:
         """The distance at which frames have independent noise in every plane."""
         return max(noise.lag for noise in self.noise)
+
+    @property
+    def planes(self) -> list[NoiseModel]:
+        """The noise model of each plane that `prepare` gives."""
+        return self.noise * self.period**2
+
+    def working_region(self, region: Region, shape: Sequence[int]) -> Region:
+        """The part of the prepared planes that `restore` needs for a region of a (Y, X) frame."""
+        return mosaic.cells_under(region, shape, self.period)
+
+    def as_frame(self, planes: np.ndarray, region: Region, shape: Sequence[int]) -> np.ndarray:
+        """Any values over the `working_region` of the prepared planes, as (colours, Y, X)."""
+        return mosaic.interleave(planes, region, shape, self.period)
 
     def prepare(self, raw: np.ndarray, nearby: NearbyFrames = tuple) -> PreparedFrame:
         """Convert a raw frame (colours, Y, X).
