@@ -26,6 +26,10 @@ class Detector:
         """The stack, lazily, with what the detector added to it taken off."""
         return stack if self.pattern is None else without_pattern(stack, layout, self.pattern)
 
+    def after_correction(self) -> Self:
+        """The detector of a `corrected` stack, or of any crop of one: it takes nothing off."""
+        return replace(self, pattern=None)
+
     def conversion(self, channels: range, is_joint: bool, strength: float = 1) -> PhotonConversion:
         """Counts to photons for these channels. A network that sees them jointly needs one unit."""
         noise = [self.noise[channel] for channel in channels]
