@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from scipy import ndimage, signal
@@ -14,7 +16,8 @@ SMEAR = np.r_[np.zeros(8), 0.6 ** np.arange(9)] / (0.6 ** np.arange(9)).sum()
 
 def detect(kind, light):
     """Noisy counts, with each pixel's true mean and variance."""
-    random, photons = rng(1), counted(light).astype("f8")
+    random = rng(1)
+    photons = counted(light).astype("f8")
     if kind == "counting":
         return photons.astype("u2"), light, light
     if kind == "scmos":
@@ -31,11 +34,8 @@ def detect(kind, light):
     if kind == "smeared":
         noisy, mean = (ndimage.convolve1d(x, SMEAR, -1) for x in (photons, light))
         return noisy.astype("f4"), mean, ndimage.convolve1d(light, SMEAR**2, -1)
-    return (
-        boxed(photons, sigma=3),
-        light,
-        light + 9,
-    )  # correlated electronics beside white shot noise
+    # Correlated electronics beside white shot noise.
+    return boxed(photons, sigma=3), light, light + 9
 
 
 def worst_error(noise, mean, variance):
@@ -80,11 +80,10 @@ def test_bright_fast_texture_does_not_pass_for_noise(kind):
     assert (noise.is_correlated, noise.lag) == (kind == "smeared", 1)
 
 
+@pytest.mark.slow
 def test_the_smeared_samples_noise():
-    noisy, truth = (
-        samples.smeared_scan().data,
-        samples.GAIN * samples.smeared_scan_light() + samples.OFFSET,
-    )
+    noisy = samples.smeared_scan().data
+    truth = samples.GAIN * samples.smeared_scan_light() + samples.OFFSET
     assert worst_error(pc.calibrate(noisy), truth, (noisy - truth) ** 2) < 0.15
 
 
@@ -132,9 +131,11 @@ def test_faults_in_the_data_do_not_move_the_estimate(fault):
 )
 def test_noise_shared_between_frames_is_measured_at_a_longer_lag(kind, lags):
     light = still_movie(48, 20, (128, 128))
-    noisy, share = counted(light).astype("f4"), 1
+    noisy = counted(light).astype("f4")
+    share = 1
     if kind == "averaged":
-        noisy, share = signal.lfilter([0.5], [1, -0.5], noisy, axis=0)[12:], 1 / 3
+        noisy = signal.lfilter([0.5], [1, -0.5], noisy, axis=0)[12:]
+        share = 1 / 3
     else:
         noisy = noisy.repeat(lags[0], 0)[:48]
     noise = pc.calibrate(noisy)
@@ -163,7 +164,8 @@ def test_only_a_filled_border_is_missing():
 def test_known_cameras_and_json(tmp_path):
     assert pc.NoiseModel(gain=2.0, offset=100, read_noise=1.6).variance(110) == pytest.approx(22.56)
     assert pc.NoiseModel.from_datasheet(0.5, 100, 0.8) == pc.NoiseModel(2, 100, 1.6)
-    noise, path = pc.calibrate(boxed(still_movie())), tmp_path / "noise.json"
+    noise = pc.calibrate(boxed(still_movie()))
+    path = tmp_path / "noise.json"
     noise.save(path)
     text = path.read_text()
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
@@ -177,12 +179,21 @@ def test_known_cameras_and_json(tmp_path):
         '{"gian": 2}',
         '{"gain": NaN}',
         '{"gain": 1, "correlation": []}',
+        '{"gain": 1, "correlation": [[1, 0], [0]]}',
     ):
         path.write_text(bad)
-        with pytest.raises(ValueError, match="not a noise model"):
+        with pytest.raises(pc.InputError, match="not a noise model"):
             load_noise(path)
 
 
 def test_several_channels_are_refused():
-    with pytest.raises(ValueError, match="2 channels"):
+    with pytest.raises(pc.InputError, match="2 channels"):
         pc.calibrate(counted(still_movie(2)), axes="CYX")
+
+
+def test_a_guess_about_axes_is_told():
+    noisy = counted(still_movie(6))
+    with pytest.warns(pc.GuessedAxesWarning, match="the axis of 6 is time"):
+        guessed = pc.calibrate(noisy)
+    with warnings.catch_warnings(action="error"):
+        assert pc.calibrate(noisy, axes="TYX") == guessed

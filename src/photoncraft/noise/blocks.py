@@ -1,115 +1,232 @@
-"""The noise's line and spectrum, from the power in 8 x 8 blocks."""
+"""The noise's transfer curve and spectrum, from the power in 8 x 8 blocks.
 
-from functools import partial
+Thresholds with no derivation beside them are empirical. The simulated detectors of the tests
+and the real fields of FMD (Zhang et al. 2019) are what holds them in place.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from photoncraft.noise.line import Blocks, Line, Points, binned, fit_line
-from photoncraft.noise.sampling import BLOCK, FINEST, RADIUS, Sample, block_power, blocks
+from photoncraft.noise.sampling import BLOCK, FINEST, OFF_AXIS, RADIUS, Sample, block_power, blocks
 from photoncraft.noise.spectrum import COARSE, around, noise_spectrum, sparse_spectrum
+from photoncraft.noise.transfer_curve import TINY, Blocks, Points, TransferCurve, binned, fit_curve
 
-MIDDLE = (RADIUS > 2) & (RADIUS < 6) & (np.minimum(*np.indices(RADIUS.shape)) > 0)
-FEWEST_BLOCKS = 12
-MOST_CLIPPED = 0.02  # of a block's pixels
+MIDDLE = (RADIUS > 2) & (RADIUS < 6) & OFF_AXIS
+FEWEST_BLOCKS = 12  # three bins of the smallest size
+
+# Step 1: the survey.
+MOST_CLIPPED = 0.02  # of a block's pixels: a Gaussian cut there keeps 96% of its variance
+SPARSE_NEARBY = 0.2  # the share of pixels at the floor round a block of scattered photons
+SPARSE_ITSELF = 0.05  # and within it
+CLIPPING_CLASSES = 40  # of brightness, in which the pixels at the floor are counted
+USUAL_QUANTILE = 0.85  # of blocks' distances from their neighbours' level
+STANDS_OUT = 3  # times that distance: the block's own level is the better guide
+SURELY_STANDS_OUT = 12  # standard errors of a block's level: likewise
+
+# Step 2: the curve.
+BENT = 0.12  # the misfit, in the brightest bins, that shows a floor to have bent the curve
+BRIGHTEST_BINS = 8
+LEAST_EXPECTED = 0.01  # of the mean variance: keeps blocks near zero from taking all the weight
+
+# Step 3: the spectrum.
+MOSTLY_SPARSE = 0.8  # of the blocks
+DIM_QUANTILE = 0.7  # of sparse blocks: brighter ones may hold a scene
+ENLARGED = 40  # the mean power over the finest band's, in an image that was interpolated
+
+# Step 4: one pixel's variance.
+CORRELATED = 1.1  # the mean power over the fitted band's
+ENOUGH_TO_SPLIT = 20 * FEWEST_BLOCKS  # blocks, for a spectrum from each end of the range
+DARK_QUANTILE = 0.3
+BRIGHT_QUANTILE = 0.85
+WHITER = 0.9  # bright blocks' mean power over dark ones', under which their noise differs
+WHITER_IN_STILL = 0.6  # the scene makes a still's spectra less sure
 
 
 class Fit(NamedTuple):
-    line: Line  # of one pixel's variance
+    """What was measured of one channel's noise."""
+
+    curve: TransferCurve  # of one pixel's variance
     points: Points
     spectrum: np.ndarray  # of mean 1
-    fine_points: Points  # of the finest detail alone
+    band_points: Points  # of the fitted band alone
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What is known of each block. Arrays are (site, row, column)."""
+
+    power: np.ndarray  # with two more axes, for the DCT coefficients
+    level: np.ndarray
+    level_error: np.ndarray
+    brightness: np.ndarray  # the level, as far as possible without the block's own noise
+    coarse_power: np.ndarray
+    at_floor: np.ndarray  # the share of its pixels at the data's lowest value
+    usable: np.ndarray  # without gaps or saturation
+    unclipped: np.ndarray  # usable, and well clear of the floor
+    is_sparse: np.ndarray  # it holds scattered photons
+    is_still: bool
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether the data is scattered photons nearly everywhere."""
+        is_mostly_sparse = self.is_sparse.sum() > MOSTLY_SPARSE * self.usable.sum()
+        return bool(is_mostly_sparse and self.coarse_power[self.is_sparse].any())
+
+
+class _BandFit(NamedTuple):
+    """The transfer curve of one band of frequencies."""
+
+    band: np.ndarray
+    curve: TransferCurve
+    points: Points
+    chosen: np.ndarray  # the blocks that it rests on
+
+    def expected(self, level: np.ndarray) -> np.ndarray:
+        """The band's power at these levels, always above zero."""
+        least = LEAST_EXPECTED * self.points.variance.mean() + TINY
+        return np.maximum(self.curve.variance(level), least)
 
 
 def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: float) -> Fit:
-    level, power = blocks(sample.level).mean((-2, -1)), block_power(sample.noise)
-    at_top, at_floor = (
-        blocks(sample.frames == limit).mean((0, -2, -1)) for limit in (saturation, floor)
-    )
-    whole = np.isfinite(level)
-    usable = whole & (at_top <= max(MOST_CLIPPED, np.sort(at_top[whole])[FEWEST_BLOCKS - 1]))
-    is_sparse = usable & (around(at_floor) > 0.2) & (at_floor > 0.05)
+    """Measure the noise of a sample whose values run from `floor` over `span`.
+
+    1. Survey the blocks: their level and power, and which are clipped or nearly empty.
+    2. Fit a transfer curve to the band that holds least of the scene.
+    3. Measure the other frequencies, relative to that band.
+    4. Join the two into the curve of one pixel's variance.
+    """
+    survey = _survey(sample, saturation, floor)
+    fit = _fit_band(survey, FINEST, floor, span)
+    spectrum = _spectrum(survey, fit)
+    if spectrum.mean() >= ENLARGED:  # too little noise is left in the finest band to go by
+        fit = _fit_band(survey, MIDDLE, floor, span)
+        spectrum = _spectrum(survey, fit)
+    curve, spectrum = _pixel_curve(survey, fit, spectrum)
+    level = fit.points.level
+    ratio = curve.variance(level).clip(0) / np.maximum(fit.curve.variance(level), TINY)
+    points = fit.points._replace(variance=fit.points.variance * ratio)
+    return Fit(curve, points, spectrum / spectrum.mean(), fit.points)
+
+
+def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
+    level = blocks(sample.level).mean(axis=(-2, -1))
+    power = block_power(sample.noise)
+    at_top = blocks(sample.frames == saturation).mean(axis=(0, -2, -1))
+    at_floor = blocks(sample.frames == floor).mean(axis=(0, -2, -1))
+    is_whole = np.isfinite(level)
+    # Where nearly every block touches saturation, the least saturated have to serve.
+    most_saturated = max(MOST_CLIPPED, np.sort(at_top[is_whole])[FEWEST_BLOCKS - 1])
+    usable = is_whole & (at_top <= most_saturated)
+    is_sparse = usable & (around(at_floor) > SPARSE_NEARBY) & (at_floor > SPARSE_ITSELF)
     # Correlated noise shakes a block's mean far more than its finest detail shows.
-    shake = np.maximum(
+    mean_power = np.maximum(
         around(power[..., FINEST].mean(-1)), np.nanmedian(power[..., RADIUS == 1].mean(-1))
     )
-    uncertainty = np.where(is_sparse, np.inf, np.sqrt(shake) / BLOCK)
-    brightness, unrest = _brightness(level, uncertainty), power[..., COARSE].mean(-1)
-    unclipped = usable & (brightness > _last_clipped(brightness[usable], at_floor[usable]))
-    # The finest detail holds least of the scene. Enlarging leaves too little noise there, and then the middle serves.
-    for band in (FINEST, MIDDLE):
-        measured = Blocks(level, power[..., band].mean(-1), brightness, unrest, is_sparse)
-        line, points, chosen = _band_line(measured, usable, unclipped, band.sum(), span)
-        if chosen is unclipped or at_floor[usable].mean() > MOST_CLIPPED:
-            line = line._replace(zero=min(line.zero, floor))
-        expected = np.maximum(line(level), 0.01 * points.variance.mean() + 1e-300)
-        spectrum_in = partial(
-            noise_spectrum, power, expected, fitted=band, is_still=sample.is_still
-        )
-        if is_scattered := is_sparse.sum() > 0.8 * usable.sum() and unrest[is_sparse].any():
-            dim = is_sparse & (brightness <= np.quantile(brightness[is_sparse & (unrest > 0)], 0.7))
-            spectrum = sparse_spectrum(power[dim], expected[dim], band)
-        else:
-            spectrum = spectrum_in(chosen)
-        if spectrum.mean() < 40:
-            break
-    pixel_line = Line(line.gain * spectrum.mean(), line.zero)
-    if spectrum.mean() > 1.1 and not is_scattered and chosen.sum() > 20 * FEWEST_BLOCKS:
-        # Correlated noise from the electronics does not grow with the light as the finest detail does.
-        dark, bright = np.quantile(brightness[chosen], [0.3, 0.85])
-        ends = (
-            chosen & (brightness <= dark) & (level <= dark + 4 * uncertainty),
-            chosen & (brightness >= bright),
-        )
-        levels, spectra = (
-            np.array([level[end].mean() for end in ends]),
-            np.array([spectrum_in(end) for end in ends]),
-        )
-        low, high = line(levels) * spectra.mean((1, 2))
-        if (spectra[0] == 1).all():  # the darkest parts show least of the scene
-            pixel_line, spectrum = line, spectra[0]
-        elif (
-            spectra[1].mean() < (0.6 if sample.is_still else 0.9) * spectra[0].mean()
-            and levels[1] > levels[0]
-            and low > 0
-        ):
-            gain = max((high - low) / (levels[1] - levels[0]), line.gain)
-            pixel_line, spectrum = Line(gain, levels[0] - low / gain), spectra[0]
-    ratio = pixel_line(points.level).clip(0) / np.maximum(line(points.level), 1e-300)
-    return Fit(
-        pixel_line,
-        points._replace(variance=points.variance * ratio),
-        spectrum / spectrum.mean(),
-        points,
+    level_error = np.where(is_sparse, np.inf, np.sqrt(mean_power) / BLOCK)
+    brightness = _brightness(level, level_error)
+    clipped_up_to = _brightest_clipped(brightness[usable], at_floor[usable])
+    return _Survey(
+        power=power,
+        level=level,
+        level_error=level_error,
+        brightness=brightness,
+        coarse_power=power[..., COARSE].mean(-1),
+        at_floor=at_floor,
+        usable=usable,
+        unclipped=usable & (brightness > clipped_up_to),
+        is_sparse=is_sparse,
+        is_still=sample.is_still,
     )
 
 
-def _band_line(
-    measured: Blocks, usable: np.ndarray, unclipped: np.ndarray, freedom: int, span: float
-) -> tuple[Line, Points, np.ndarray]:
-    """And the blocks that it rests on. A floor bends the line, unless it is the natural one of zero photons."""
-    points = binned(measured.where(usable), freedom)
-    line = fit_line(points, span)
-    if max(FEWEST_BLOCKS, usable.sum() / 20) <= unclipped.sum() < usable.sum():
-        upper = binned(measured.where(unclipped), freedom)
-        if np.median(abs(line(upper.level) / upper.variance.clip(1e-300) - 1)[-8:]) > 0.12:
-            return fit_line(upper, span), upper, unclipped
-    return line, points, usable
-
-
-def _last_clipped(brightness: np.ndarray, at_floor: np.ndarray) -> float:
-    """The brightness up to which pixels often sit on the floor. Dropping blocks one by one would drop the noisiest."""
-    parts = np.array_split(np.argsort(brightness), min(40, len(brightness) // 4))
-    return max(
-        (brightness[part[-1]] for part in parts if at_floor[part].mean() > MOST_CLIPPED),
-        default=-np.inf,
-    )
-
-
-def _brightness(level: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:
-    """The neighbours' level, except where a block stands out from it by far more than noise could."""
+def _brightness(level: np.ndarray, level_error: np.ndarray) -> np.ndarray:
+    """The neighbours' level, unless a block stands out from it by far more than noise could."""
     nearby = around(level)
     distance = abs(level - nearby)
-    return np.where(
-        distance > np.minimum(3 * np.nanquantile(distance, 0.85), 12 * uncertainty), level, nearby
+    usual = np.nanquantile(distance, USUAL_QUANTILE)
+    stands_out = distance > np.minimum(STANDS_OUT * usual, SURELY_STANDS_OUT * level_error)
+    return np.where(stands_out, level, nearby)
+
+
+def _brightest_clipped(brightness: np.ndarray, at_floor: np.ndarray) -> float:
+    """The brightness up to which pixels often sit on the floor.
+
+    Dropping clipped blocks one by one would drop the noisiest, and so lower the variance.
+    """
+    classes = np.array_split(np.argsort(brightness), min(CLIPPING_CLASSES, len(brightness) // 4))
+    clipped = [members for members in classes if at_floor[members].mean() > MOST_CLIPPED]
+    return brightness[clipped[-1][-1]] if clipped else -np.inf
+
+
+def _fit_band(survey: _Survey, band: np.ndarray, floor: float, span: float) -> _BandFit:
+    """A floor bends the curve, unless it is the natural one of zero photons."""
+    variance = survey.power[..., band].mean(-1)
+    measured = Blocks(
+        survey.level, variance, survey.brightness, survey.coarse_power, survey.is_sparse
     )
+    chosen = survey.usable
+    points = binned(measured.where(chosen), band.sum())
+    curve = fit_curve(points, span)
+    is_clipped = survey.at_floor[chosen].mean() > MOST_CLIPPED
+    if max(FEWEST_BLOCKS, chosen.sum() / 20) <= survey.unclipped.sum() < chosen.sum():
+        upper = binned(measured.where(survey.unclipped), band.sum())
+        misfit = abs(curve.variance(upper.level) / upper.variance.clip(TINY) - 1)
+        if np.median(misfit[-BRIGHTEST_BINS:]) > BENT:
+            chosen = survey.unclipped
+            points = upper
+            curve = fit_curve(upper, span)
+            is_clipped = True
+    if is_clipped:
+        curve = curve._replace(zero=min(curve.zero, floor))
+    return _BandFit(band, curve, points, chosen)
+
+
+def _spectrum(survey: _Survey, fit: _BandFit) -> np.ndarray:
+    if not survey.is_scattered:
+        return _spectrum_among(fit.chosen, survey, fit)
+    lit = survey.is_sparse & (survey.coarse_power > 0)
+    dim_up_to = np.quantile(survey.brightness[lit], DIM_QUANTILE)
+    dim = survey.is_sparse & (survey.brightness <= dim_up_to)
+    return sparse_spectrum(survey.power[dim], fit.expected(survey.level[dim]), fit.band)
+
+
+def _spectrum_among(chosen: np.ndarray, survey: _Survey, fit: _BandFit) -> np.ndarray:
+    expected = fit.expected(survey.level)
+    return noise_spectrum(survey.power, expected, chosen, fit.band, survey.is_still)
+
+
+def _pixel_curve(
+    survey: _Survey, fit: _BandFit, spectrum: np.ndarray
+) -> tuple[TransferCurve, np.ndarray]:
+    """The curve of one pixel's variance, and the spectrum that goes with it.
+
+    That is the band's curve, scaled, if the spectrum is the same at every level. But correlated
+    noise from the electronics does not grow with the light as white shot noise does.
+    """
+    scaled = fit.curve._replace(gain=fit.curve.gain * spectrum.mean())
+    if spectrum.mean() <= CORRELATED or survey.is_scattered or fit.chosen.sum() <= ENOUGH_TO_SPLIT:
+        return scaled, spectrum
+    dark, bright = _ends_of_range(survey, fit.chosen)
+    dark_spectrum = _spectrum_among(dark, survey, fit)
+    if (dark_spectrum == 1).all():  # the darkest parts show least of the scene
+        return fit.curve, dark_spectrum
+    bright_spectrum = _spectrum_among(bright, survey, fit)
+    dark_level = survey.level[dark].mean()
+    bright_level = survey.level[bright].mean()
+    dark_variance = fit.curve.variance(dark_level) * dark_spectrum.mean()
+    bright_variance = fit.curve.variance(bright_level) * bright_spectrum.mean()
+    whiter = WHITER_IN_STILL if survey.is_still else WHITER
+    is_whiter = bright_spectrum.mean() < whiter * dark_spectrum.mean()
+    if not (is_whiter and bright_level > dark_level and dark_variance > 0):
+        return scaled, spectrum
+    gain = max((bright_variance - dark_variance) / (bright_level - dark_level), fit.curve.gain)
+    return TransferCurve(gain, dark_level - dark_variance / gain), dark_spectrum
+
+
+def _ends_of_range(survey: _Survey, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the dark and the bright blocks."""
+    low, high = np.quantile(survey.brightness[chosen], [DARK_QUANTILE, BRIGHT_QUANTILE])
+    holds_no_spot = survey.level <= low + 4 * survey.level_error
+    return chosen & (survey.brightness <= low) & holds_no_spot, chosen & (survey.brightness >= high)

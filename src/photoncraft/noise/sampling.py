@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,31 @@ from photoncraft.data.stack import Movie
 from photoncraft.motion.patches import aligned
 from photoncraft.noise.missing import missing_pixels
 
-BLOCK = 8
-PIXELS = 2_000_000  # the sample's size
-WIDEST = 1024  # a larger frame is sampled in windows
-FEWEST_SITES, MOST_SITES = 6, 300
+BLOCK = 8  # pixels
+# Each DCT coefficient's higher frequency: 0 is a block's mean, and 7 its finest detail.
+RADIUS = np.indices((BLOCK, BLOCK)).max(axis=0)
+OFF_AXIS = np.indices((BLOCK, BLOCK)).min(axis=0) > 0
+FINEST = np.indices((BLOCK, BLOCK)).min(axis=0) >= BLOCK // 2
+
+SAMPLE_PIXELS = 2_000_000
+WIDEST_WINDOW = 1024  # a larger frame is sampled in windows
+FEWEST_SITES = 6
+MOST_SITES = 300
+MOST_TRIES = 600  # in all, to get past blank frames
+KEPT_WINDOWS = 32
+# A second difference in time cancels steady motion and fading as well as the still scene.
+DIFFERENCES = ((1, -2, 1), (1, -1), (1,))
+
+# The search for the lag. Its thresholds are empirical, for the repeated frames, running averages
+# and moving scenes of the tests.
 LAGS = (1, 2, 3, 4, 6, 8, 12, 16)
-RADIUS = np.maximum(
-    *np.indices((BLOCK, BLOCK))
-)  # of each DCT coefficient: 0 is a block's mean, 7 its finest detail
-FINEST = np.minimum(*np.indices((BLOCK, BLOCK))) >= BLOCK // 2
+LAG_WINDOW = 384  # pixels
+LAG_RUN = 6  # consecutive starts, so that a repeated frame is met at every phase
+LAG_BAND = (RADIUS > 1) & (RADIUS < 4)  # the coarse band that is compared with the finest
+FEWEST_LAG_BLOCKS = 16
+PLATEAU = 1.1  # the growth in a difference's power, at twice the lag, under which it has stopped
+SHARED_NOISE = 1.25  # the growth from a lag of 1 to 2, over which frames share noise
+SAME_GROWTH = 0.3  # how far the logarithms of coarse and fine growth may differ, relatively
 
 
 class Plane(NamedTuple):
@@ -30,9 +47,11 @@ class Plane(NamedTuple):
 
 
 class Site(NamedTuple):
+    """A place to sample, with its time and its window's corner as fractions of their ranges."""
+
     plane: Plane
-    time: float  # as a fraction of the movie
-    window: tuple[float, float]
+    time: float
+    corner: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -40,87 +59,117 @@ class Sample:
     """Images (site, Y, X), NaN where nothing was measured."""
 
     level: np.ndarray
-    noise: (
-        np.ndarray
-    )  # with one pixel's variance, and as little of the scene as differencing can leave
+    noise: np.ndarray  # with one pixel's variance, and the scene that differencing leaves
     frames: np.ndarray  # (frame, site, Y, X): the values that both come from
     lag: int
 
     @property
     def is_still(self) -> bool:
+        """Whether `noise` is the frames themselves, with all of their scene."""
         return len(self.frames) == 1
+
+
+class _Growth(NamedTuple):
+    """How much more power a difference of frames has at twice the lag."""
+
+    fine: float
+    coarse: float
+
+    @property
+    def is_noise(self) -> bool:
+        """Noise grows alike at all scales. Motion grows far more at the coarse ones."""
+        if self.fine <= SHARED_NOISE:
+            return False
+        return bool(abs(np.log(self.coarse) / np.log(self.fine) - 1) < SAME_GROWTH)
 
 
 def blocks(images: np.ndarray) -> np.ndarray:
     """(..., Y, X) as (..., rows, columns, BLOCK, BLOCK)."""
-    rows, columns = images.shape[-2] // BLOCK, images.shape[-1] // BLOCK
-    cut = images[..., : rows * BLOCK, : columns * BLOCK]
-    return cut.reshape(*images.shape[:-2], rows, BLOCK, columns, BLOCK).swapaxes(-2, -3)
+    rows = images.shape[-2] // BLOCK
+    columns = images.shape[-1] // BLOCK
+    whole = images[..., : rows * BLOCK, : columns * BLOCK]
+    return whole.reshape(*images.shape[:-2], rows, BLOCK, columns, BLOCK).swapaxes(-2, -3)
 
 
 def block_power(images: np.ndarray) -> np.ndarray:
+    """The squared DCT coefficients of each block. White noise gives each of them its variance."""
     return fft.dctn(blocks(images), axes=(-2, -1), norm="ortho") ** 2
 
 
 def draw_sample(planes: list[Plane]) -> Sample | None:
-    """None where every frame tried is blank."""
+    """Sample the planes, differenced in time where they allow. None if all tried is blank."""
     sampler = _Sampler(planes)
-    lag, length = sampler.independent_lag(), sampler.length
-    # A second difference in time cancels steady motion and fading as well as the still scene.
-    for taps in ((1, -2, 1), (1, -1), (1,)):
-        if length > lag * (len(taps) - 1):
-            groups = sampler.groups([lag * step for step in range(len(taps))], sampler.sites)
-            # Frames that are exact repeats have no noise between them.
-            groups = [
-                group
-                for group in groups
-                if all(np.nanmax(abs(d), initial=0) for d in np.diff(group, axis=0))
-            ]
-            for group in groups:
-                for outer in range(0, len(group) * (len(group) > 1), 2):
-                    group[outer] = aligned(group[outer], group[1])
-            if groups:
-                frames, weights = np.stack(groups, 1), np.array(taps) / np.linalg.norm(taps)
-                return Sample(
-                    np.tensordot(weights**2, frames, 1),
-                    np.tensordot(weights, frames, 1),
-                    frames,
-                    lag,
-                )
+    lag = sampler.independent_lag()
+    for taps in DIFFERENCES:
+        offsets = [lag * step for step in range(len(taps))]
+        if sampler.length <= offsets[-1]:
+            continue
+        groups = sampler.groups(offsets, sampler.sites)
+        groups = [_registered(group) for group in groups if not _has_repeat(group)]
+        if groups:
+            frames = np.stack(groups, axis=1)
+            weights = np.array(taps) / np.linalg.norm(taps)
+            # Each frame adds to the level as it adds to the difference's variance.
+            level = np.tensordot(weights**2, frames, 1)
+            return Sample(level, np.tensordot(weights, frames, 1), frames, lag)
     return None
 
 
+def _has_repeat(group: np.ndarray) -> bool:
+    """Frames that are exact repeats have no noise between them."""
+    return not all(np.nanmax(abs(after - before), initial=0) for before, after in pairwise(group))
+
+
+def _registered(group: np.ndarray) -> np.ndarray:
+    """The frames, with the others moved onto the second."""
+    if len(group) > 1:
+        for outer in range(0, len(group), 2):
+            group[outer] = aligned(group[outer], group[1])
+    return group
+
+
 class _Sampler:
+    """Reads windows at sites that are spread evenly over the planes and over time."""
+
     def __init__(self, planes: list[Plane]) -> None:
         self.length = min(len(plane.movie) for plane in planes)
-        self.shape = np.min([plane.movie.frame_shape for plane in planes], 0).clip(max=WIDEST)
-        count = int(np.clip(PIXELS // self.shape.prod(), FEWEST_SITES, MOST_SITES))
+        smallest = np.min([plane.movie.frame_shape for plane in planes], axis=0)
+        self.shape = smallest.clip(max=WIDEST_WINDOW)
+        count = int(np.clip(SAMPLE_PIXELS // self.shape.prod(), FEWEST_SITES, MOST_SITES))
         random = np.random.default_rng(0)
         times = (random.permutation(count) + random.random(count)) / count
-        which = np.arange(count) * len(planes) // count + len(planes) // (2 * count)
+        indices = np.arange(count) * len(planes) // count + len(planes) // (2 * count)
         self.sites = [
-            Site(planes[i], t, tuple(random.random(2))) for i, t in zip(which, times, strict=True)
+            Site(planes[index], time, random.random(2))
+            for index, time in zip(indices, times, strict=True)
         ]
-        self._read = lru_cache(32)(self._read_uncached)
+        self._read = lru_cache(KEPT_WINDOWS)(self._read_uncached)
 
     def _read_uncached(self, plane: Plane, time: int, top: int, left: int) -> np.ndarray | None:
-        values = plane.movie.frame(time)[plane.colour]
-        missing = missing_pixels(values)
+        """A window, with NaN for its gaps. None if it is blank."""
+        frame = plane.movie.frame(time)[plane.colour]
+        missing = missing_pixels(frame)
         window = np.s_[top : top + self.shape[0], left : left + self.shape[1]]
-        values = values[window].astype("f8")
+        values = frame[window].astype("f8")
         if missing is not None:
             values[missing[window]] = np.nan
-        is_blank = not np.nanmax(values, initial=-np.inf) > np.nanmin(values, initial=np.inf)
-        return None if is_blank and (values.size > BLOCK or np.isnan(values).all()) else values
+        if np.isnan(values).all():
+            return None
+        is_constant = np.nanmax(values) == np.nanmin(values)
+        may_be_chance = values.size <= BLOCK
+        return None if is_constant and not may_be_chance else values
 
     def groups(self, offsets: list[int], sites: list[Site]) -> list[np.ndarray]:
         """At each site, the frames at these offsets. A site moves on past blank frames."""
-        groups, taken, tries = [], set(), max(4, 600 // len(sites))
-        for plane, time, window in sites:
+        groups = []
+        taken = set()
+        tries = max(4, MOST_TRIES // len(sites))
+        for plane, time, corner in sites:
             starts = len(plane.movie) - offsets[-1]
-            top, left = (np.array(window) * (plane.movie.frame_shape - self.shape + 1)).astype(int)
+            top, left = (corner * (plane.movie.frame_shape - self.shape + 1)).astype(int)
             for start in (int(time * starts) + np.arange(min(starts, tries))) % starts:
-                if (place := (plane, start, top, left)) in taken:
+                place = (plane, start, top, left)
+                if place in taken:
                     continue
                 taken.add(place)
                 frames = [self._read(plane, start + offset, top, left) for offset in offsets]
@@ -130,47 +179,42 @@ class _Sampler:
         return groups
 
     def independent_lag(self) -> int:
-        """Frames that share noise (repeats, a running average) differ less than frames further apart."""
-        total = np.ones(2)
-        for lag in LAGS:
+        """The distance at which frames have independent noise.
+
+        Frames that share noise (repeats, a running average) differ less than those further apart.
+        """
+        first = self._growth(1)
+        if first is None or not first.is_noise:
+            return 1
+        for lag in LAGS[1:]:
             growth = self._growth(lag)
             if growth is None:
-                return 1  # no plateau was seen, so what grew may be motion
-            if growth[0] < 1.1:
-                # Noise grows alike at all scales; motion grows far more at the coarse ones.
-                return (
-                    lag
-                    if total[0] > 1.25 and 0.7 < np.log(total[1]) / np.log(total[0]) < 1.3
-                    else 1
-                )
-            total = growth if lag == 1 else total
-        return 1
+                break
+            if growth.fine < PLATEAU:
+                return lag
+        return 1  # no plateau was seen, so what grew may be motion
 
-    def _growth(self, lag: int) -> np.ndarray | None:
-        """How much more fine and coarse power a difference has at twice the lag, in the calmest blocks."""
+    def _growth(self, lag: int) -> _Growth | None:
+        """Measured in the calmer half of the blocks. None where there is too little to measure."""
         if self.length < 2 * lag + 3 or self.shape.min() < BLOCK:
             return None
-        # Runs of consecutive starts, so that a frame repeated n times is met at every phase.
-        run = min(6, self.length - 2 * lag)
-        groups = self.groups(
-            list(range(2 * lag + run)), self.sites[: max(1, len(self.sites) // 16)]
-        )
+        run = min(LAG_RUN, self.length - 2 * lag)
+        sites = self.sites[: max(1, len(self.sites) // 16)]
+        groups = self.groups(list(range(2 * lag + run)), sites)
         if not groups:
             return None
-        top, left = (self.shape - self.shape.clip(max=384)) // 2
-        frames = np.stack(groups, 1)[..., top : top + 384, left : left + 384]
-        power = np.array(
-            [
-                block_power(frames[step : step + run] - frames[:run]).mean(0)
-                for step in (lag, 2 * lag)
-            ]
-        )
-        coarse = (RADIUS > 1) & (RADIUS < 4)
-        unrest = power[1][..., ~FINEST & ~coarse & (RADIUS > 0)].mean(-1)
-        if np.count_nonzero(unrest > 0) < 16:
+        top, left = (self.shape - self.shape.clip(max=LAG_WINDOW)) // 2
+        frames = np.stack(groups, axis=1)[..., top : top + LAG_WINDOW, left : left + LAG_WINDOW]
+        near = block_power(frames[lag : lag + run] - frames[:run]).mean(0)
+        far = block_power(frames[2 * lag :] - frames[:run]).mean(0)
+        change = far[..., ~FINEST & ~LAG_BAND & (RADIUS > 0)].mean(-1)
+        changes = change > 0
+        if np.count_nonzero(changes) < FEWEST_LAG_BLOCKS:
             return None
-        calm = (unrest > 0) & (unrest <= np.quantile(unrest[unrest > 0], 0.5))
-        near, far = np.array(
-            [power[:, calm][..., band].mean((1, 2)) for band in (FINEST, coarse)]
-        ).T
-        return far / np.maximum(near, 1e-6 * far + 1e-300)
+        calm = changes & (change <= np.median(change[changes]))
+        growths = []
+        for band in (FINEST, LAG_BAND):
+            after = far[calm][:, band].mean()
+            before = max(near[calm][:, band].mean(), 1e-6 * after + 1e-300)  # 0 between repeats
+            growths.append(after / before)
+        return _Growth(*growths)
