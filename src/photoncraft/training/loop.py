@@ -13,9 +13,12 @@ from photoncraft.errors import InputError
 from photoncraft.networks._kernels.gpu import Replayed
 from photoncraft.training.optimiser import Optimiser
 
-Schedule = Callable[
-    [int, float], float
-]  # the learning rate, from the step and the fraction of the budget spent
+DECAY_SHARE = 0.7  # of a run, over which the trapezoid falls to zero
+CLIP_FACTOR = 2  # a gradient's norm is clipped to this many times the running norm
+NORM_UPDATE = 0.02  # the weight of each step in that running norm
+
+# The learning rate, from the steps taken and the fraction of the budget that is spent.
+Schedule = Callable[[int, float], float]
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,27 @@ class Budget:
             raise InputError(f"seconds must be a positive number, not {self.seconds}.")
 
     def spent(self, steps: int, seconds: float) -> float:
+        """The fraction that is used up after so many steps and seconds."""
         return steps / self.steps if self.steps else seconds / self.seconds
 
 
 class Step(NamedTuple):
-    number: int
-    spent: float
+    """The report of one training step."""
+
+    number: int  # from 1
+    spent: float  # the fraction of the budget
     loss: float
 
 
 def trapezoid(peak: float, warm_up: int) -> Schedule:
-    """Rise over `warm_up` steps, hold, and fall to zero over the last 70% of the run."""
-    return lambda step, spent: peak * min(1, (step + 1) / warm_up) * min(1, (1 - spent) / 0.7)
+    """Rise over `warm_up` steps, hold, and fall to zero at the end of the run."""
+
+    def rate(step: int, spent: float) -> float:
+        rise = min(1, (step + 1) / warm_up)
+        fall = min(1, (1 - spent) / DECAY_SHARE)
+        return peak * rise * fall
+
+    return rate
 
 
 def halving(start: float, times: int) -> Schedule:
@@ -52,7 +64,11 @@ def halving(start: float, times: int) -> Schedule:
 
 
 class Trainer:
-    """Lowers `loss(*batch)`. On CUDA a step is thousands of small launches, so it is replayed as a graph."""
+    """Lowers `loss(*batch)`.
+
+    On CUDA a step is thousands of small launches, so it is replayed as a graph. That is why the
+    step's number and learning rate are passed as tensors, and why no step branches on a value.
+    """
 
     def __init__(
         self,
@@ -61,57 +77,71 @@ class Trainer:
         schedule: Schedule,
         loss: Callable[..., Tensor],
     ) -> None:
-        self.network, self.optimiser, self.schedule, self.loss = network, optimiser, schedule, loss
-        self.steps, self.seconds, self.device = 0, 0.0, optimiser.weights[0].device
-        self.usual_norm = torch.zeros((), device=self.device)
+        self.network = network
+        self.optimiser = optimiser
+        self.schedule = schedule
+        self.loss = loss
+        self.steps = 0
+        self.seconds = 0.0
+        self.device = optimiser.weights[0].device
+        self._running_norm = torch.zeros((), device=self.device)
 
     def run(self, draw: Callable[[int], Sequence[Tensor]], budget: Budget) -> Iterator[Step]:
         """Learn from `draw(step)`, that step's batch, until the budget is spent."""
-        started, batch = time.monotonic() - self.seconds, draw(self.steps)
-        replayed = Replayed(self._learn) if self.device.type == "cuda" else self._learn
-        while (spent := budget.spent(self.steps, self.seconds)) < 1:
-            pace = torch.tensor([self.steps + 1, self.schedule(self.steps, spent)]).to(
-                self.device, non_blocking=True
-            )
-            turns = self.optimiser.turns_at(self.steps + 1)
-            (value,) = self._learn(pace, *batch, turns=True) if turns else replayed(pace, *batch)
-            batch = draw(self.steps + 1)  # while the device works
-            loss = value.item()
-            self.steps, self.seconds = self.steps + 1, time.monotonic() - started
-            yield Step(self.steps, min(1, budget.spent(self.steps, self.seconds)), loss)
+        started = time.monotonic() - self.seconds
+        batch = draw(self.steps)
+        learn = Replayed(self._learn) if self.device.type == "cuda" else self._learn
+        spent = budget.spent(self.steps, self.seconds)
+        while spent < 1:
+            number = self.steps + 1
+            step_and_rate = torch.tensor([number, self.schedule(self.steps, spent)])
+            step_and_rate = step_and_rate.to(self.device, non_blocking=True)
+            if self.optimiser.updates_preconditioner(number):  # on the host, so not in a graph
+                (pending_loss,) = self._learn(step_and_rate, *batch, update_preconditioner=True)
+            else:
+                (pending_loss,) = learn(step_and_rate, *batch)
+            batch = draw(number)  # while the device works
+            loss = pending_loss.item()
+            self.steps = number
+            self.seconds = time.monotonic() - started
+            spent = budget.spent(self.steps, self.seconds)
+            yield Step(number, min(1, spent), loss)
 
-    def _learn(self, pace: Tensor, *batch: Tensor, turns: bool = False) -> tuple[Tensor]:
-        """A spike is clipped to twice the running norm, and a step that is not finite changes no weight."""
+    def _learn(
+        self, step_and_rate: Tensor, *batch: Tensor, update_preconditioner: bool = False
+    ) -> tuple[Tensor]:
         with torch.enable_grad():
-            value = self.loss(*batch)
-            gradients = torch.autograd.grad(value, self.optimiser.weights, materialize_grads=True)
+            loss = self.loss(*batch)
+            gradients = torch.autograd.grad(loss, self.optimiser.weights, materialize_grads=True)
+        clipped, is_finite = self._clip(gradients)
+        step, rate = step_and_rate
+        self.optimiser.step(clipped, step, rate * is_finite, update_preconditioner)
+        return (loss.detach(),)
+
+    def _clip(self, gradients: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
+        """Scale a spike down and zero gradients that are not finite. Also say if they were."""
         flat = torch.cat([gradient.flatten() for gradient in gradients])
-        norm = flat.norm().nan_to_num(0, 0)
-        is_sound, usual = norm > 0, self.usual_norm.where(self.usual_norm > 0, norm)
-        clipped = norm.minimum(2 * usual)
-        self.usual_norm.copy_(usual.lerp(clipped, 0.02 * is_sound))
-        parts = (
-            (flat * (clipped / norm))
-            .where(is_sound, 0)
-            .split([gradient.numel() for gradient in gradients])
-        )
-        shaped = [
-            part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)
-        ]
-        self.optimiser.step(shaped, pace[0], pace[1] * is_sound, turns)
-        return (value.detach(),)
+        norm = flat.norm().nan_to_num(nan=0, posinf=0)
+        is_finite = norm > 0
+        running_norm = torch.where(self._running_norm > 0, self._running_norm, norm)
+        clipped_norm = norm.minimum(CLIP_FACTOR * running_norm)
+        self._running_norm.copy_(running_norm.lerp(clipped_norm, NORM_UPDATE * is_finite))
+        flat = torch.where(is_finite, flat * (clipped_norm / norm), 0)
+        parts = flat.split([gradient.numel() for gradient in gradients])
+        clipped = [part.view(like.shape) for part, like in zip(parts, gradients, strict=True)]
+        return clipped, is_finite
 
     def state(self) -> dict[str, Tensor]:
-        """All that resuming needs, as flat tensors."""
+        """All that resuming needs, as named tensors on the CPU."""
         state = {f"network.{name}": value for name, value in self.network.state_dict().items()}
         for index, values in enumerate(self.optimiser.states):
             state |= {f"optimiser.{index}.{name}": value for name, value in values.items()}
-        state["counters"] = torch.tensor(
-            [self.steps, self.seconds, self.usual_norm.item()], dtype=torch.float64
-        )
+        counters = [self.steps, self.seconds, self._running_norm.item()]
+        state["counters"] = torch.tensor(counters, dtype=torch.float64)
         return {name: value.detach().cpu().contiguous() for name, value in state.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        """Go on from what `state` gave."""
         network: dict[str, Tensor] = {}
         for key, value in state.items():
             owner, _, name = key.partition(".")
@@ -121,6 +151,7 @@ class Trainer:
                 index, _, name = name.partition(".")
                 self.optimiser.states[int(index)][name] = value.to(self.device)
         self.network.load_state_dict(network)
-        steps, self.seconds, usual_norm = state["counters"].tolist()
-        self.usual_norm.fill_(usual_norm)
+        steps, seconds, running_norm = state["counters"].tolist()
         self.steps = int(steps)
+        self.seconds = seconds
+        self._running_norm.fill_(running_norm)
