@@ -1,3 +1,5 @@
+"""`python -m photoncraft`."""
+
 import sys
 
 from photoncraft.cli import main
