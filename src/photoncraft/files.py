@@ -5,7 +5,7 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -50,15 +50,18 @@ def _is_content(path: Path) -> bool:
 
 
 class InputWatch:
-    """Notices when any file behind some sources is written, added or removed from now on."""
+    """Notices when a file behind some sources is written, added or removed from now on.
 
-    def __init__(self, sources: Iterable[Path]) -> None:
-        self._sources = list(sources)
+    The sources are asked for anew at each check.
+    """
+
+    def __init__(self, sources: Callable[[], Iterable[Path]]) -> None:
+        self._sources = sources
         self._first_state = self._state()
 
     def _state(self) -> set[tuple[Path, int, int]]:
         state = set()
-        for file in files_of(self._sources):
+        for file in files_of(self._sources()):
             with suppress(FileNotFoundError):
                 status = file.stat()
                 state.add((file, status.st_size, status.st_mtime_ns))
@@ -72,27 +75,29 @@ class InputWatch:
                 f"{file} changed while it was being read: run this again once it is complete."
             )
 
+    def guarding(self, task: Task[Result]) -> Task[Result]:
+        """The same task, checked when it ends and whenever its progress is complete.
 
-def unchanged(task: Task[Result], sources: Iterable[Path]) -> Task[Result]:
-    """The same task, which fails if its input files change while it runs.
+        The latter is before a file that it writes takes its name.
+        """
 
-    They are checked whenever its progress is complete, which is before a file that it writes takes
-    its name, and when it ends.
-    """
-    watch = InputWatch(sources)
+        def checked(progress: Progress) -> Progress:
+            if progress.fraction == 1:
+                self.check()
+            return progress
 
-    def checked(progress: Progress) -> Progress:
-        if progress.fraction == 1:
-            watch.check()
-        return progress
+        try:
+            result = yield from relayed(task, checked)
+        except Exception:
+            self.check()  # a reader may have stumbled over the change
+            raise
+        self.check()
+        return result
 
-    try:
-        result = yield from relayed(task, checked)
-    except Exception:
-        watch.check()  # a reader may have stumbled over the change
-        raise
-    watch.check()
-    return result
+
+def unchanged(task: Task[Result], sources: Sequence[Path]) -> Task[Result]:
+    """The same task, which fails if the files behind these sources change while it runs."""
+    return (yield from InputWatch(lambda: sources).guarding(task))
 
 
 def check_destination(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -136,7 +141,7 @@ def staged(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
     """
     inputs = list(inputs)
     check_destination(path, overwrite=overwrite, inputs=inputs)
-    watch = InputWatch(inputs)
+    watch = InputWatch(lambda: inputs)
     with _scratch_folder(path) as scratch:
         draft = scratch / "new"
         _remove(draft)  # left by a run that was killed

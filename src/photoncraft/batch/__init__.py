@@ -1,0 +1,1 @@
+"""Denoising many files unattended."""

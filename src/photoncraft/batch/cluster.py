@@ -1,84 +1,88 @@
-"""One OME-Zarr job on a dask.distributed cluster. Workers read the input and write their own chunks."""
+"""One OME-Zarr job on a dask.distributed cluster, whose workers read and write their own chunks."""
 
-from contextlib import ExitStack
-from dataclasses import replace
+import uuid
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 
 import torch
 
+from photoncraft.batch.inputs import Input
 from photoncraft.data.stack import Stack
 from photoncraft.errors import InputError
 from photoncraft.inference.chunked import Chunk, Job
-from photoncraft.inference.denoiser import Denoiser
-from photoncraft.io.reading import read_all
-from photoncraft.io.writing import Output, opened_output
+from photoncraft.io.writing import Output
 from photoncraft.progress import Progress, Task
 
 try:
     import distributed
 except ModuleNotFoundError as error:
     raise InputError(
-        'A cluster needs the "cluster" extra. In the Photoncraft folder, run: pip install ".[cluster]"'
+        'A cluster needs the "cluster" extra: in the Photoncraft folder, run '
+        'pip install ".[cluster]"'
     ) from error
 
+CONNECTION_SECONDS = 20
+RETRIES = 2  # of a chunk that fails
 
-def writing_on_cluster(
-    scheduler: str, denoiser: Denoiser, result: Stack, target: Path, series: tuple[Path, int], *,
-    dtype: str, overwrite: bool,
-) -> Task[int]:  # fmt: skip
-    """Every worker must see the input and the output under the same paths. Returns the number of pixels clipped."""
-    if target.suffix.lower() != ".zarr":
-        raise InputError(
-            "A cluster writes OME-Zarr only, so the output must end in .ome.zarr or be a folder."
+
+@dataclass(frozen=True)
+class _Assignment:
+    """All that a worker needs besides its chunk."""
+
+    job: Job
+    source: Input
+    series: int
+    output: Output
+    workers: list[str]
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def denoising_on_cluster(
+    scheduler: str, job: Job, source: Input, series: int, output: Output
+) -> Task[int]:
+    """Fill an output, and return the number of pixels that were clipped.
+
+    Every worker must see the input and the output under the same paths.
+    """
+    with distributed.Client(scheduler, timeout=CONNECTION_SECONDS, set_as_default=False) as client:
+        assignment = _Assignment(job, source.absolute(), series, output, sorted(client.nthreads()))
+        # Kept in the scheduler's graph and not scattered, so that no worker's death can lose it.
+        shared = client.submit(tuple, (assignment,), pure=False)
+        futures = client.map(
+            _denoise_chunk, job.chunks(), shared=shared, pure=False, retries=RETRIES
         )
-    job = Job.of(denoiser)
-    chunks = job.chunks()
-    with ExitStack() as exits:
-        output = exits.enter_context(
-            opened_output(target.absolute(), result, result.axes, dtype, overwrite)
-        )
-        client = exits.enter_context(
-            distributed.Client(scheduler, timeout=20, set_as_default=False)
-        )
-        # Kept in the scheduler's graph rather than scattered, so that no worker's death can lose it.
-        shared = client.submit(tuple, (job, output), pure=False)
-        workers = sorted(client.nthreads())
-        options = {
-            "shared": shared,
-            "path": series[0].absolute(),
-            "series": series[1],
-            "peers": workers,
-        }
-        futures, clipped = client.map(_denoise_chunk, chunks, pure=False, retries=2, **options), 0
+        clipped = 0
         for done, future in enumerate(distributed.as_completed(futures, loop=client.loop), 1):
             clipped += future.result()
             yield Progress("Denoising on the cluster", done, len(futures))
     return clipped
 
 
-@lru_cache(1)
-def _opened(path: Path, modified: float) -> list[Stack]:
-    return read_all(path)
-
-
 def gpu_for(address: str, workers: list[str], gpus: int) -> str:
-    """Workers on one host take its GPUs in turn. One that sees a single GPU, as under SLURM, takes that."""
-    neighbours = [
-        other
-        for other in sorted({address, *workers})
-        if other.rpartition(":")[0] == address.rpartition(":")[0]
-    ]
+    """Workers on one host take its GPUs in turn. One that sees a single GPU takes that."""
+    host = _host(address)
+    neighbours = sorted(other for other in {address, *workers} if _host(other) == host)
     return f"cuda:{neighbours.index(address) % gpus}"
 
 
-def _denoise_chunk(
-    spans: Chunk, shared: tuple[Job, Output], path: Path, series: int, peers: list[str]
-) -> int:
-    (job, output), stack = shared, _opened(path, path.stat().st_mtime)[series]
-    if job.settings.device in ("auto", "cuda") and (gpus := torch.cuda.device_count()):
-        device = gpu_for(distributed.get_worker().address, peers, gpus)
+def _host(address: str) -> str:
+    return address.rpartition(":")[0]
+
+
+@lru_cache(1)
+def _opened(source: Input, run: str) -> list[Stack]:
+    """Once in each run, since the file may be another by the next."""
+    return source.open()
+
+
+def _denoise_chunk(chunk: Chunk, shared: tuple[_Assignment]) -> int:
+    (assignment,) = shared
+    job = assignment.job
+    gpus = torch.cuda.device_count()
+    if gpus and job.settings.device in ("auto", "cuda"):
+        device = gpu_for(distributed.get_worker().address, assignment.workers, gpus)
         job = replace(job, settings=replace(job.settings, device=device))
-    return output.put(
-        ([span.start for span in spans], job.denoise(stack[job.input_key(spans)], spans))
-    )
+    stack = _opened(assignment.source, assignment.run)[assignment.series]
+    values = job.denoise(stack[job.input_key(chunk)], chunk)
+    corner = [span.start for span in chunk]
+    return assignment.output.put((corner, values))

@@ -1,68 +1,159 @@
-"""Which files a batch takes, and what it calls their results."""
+"""Which inputs a batch finds in the files and folders that it is given."""
 
-import hashlib
-import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
-from photoncraft.data.lazy import plane_keys
+from photoncraft.batch.numbered import by_pattern, common_name, movie_axes
 from photoncraft.data.stack import Stack
+from photoncraft.errors import InputError
 from photoncraft.files import is_zarr
 from photoncraft.io import formats
-from photoncraft.io.reading import read
+from photoncraft.io.acquisitions import acquisitions_in
+from photoncraft.io.reading import read_all, read_frames
 
-SUFFIXES = {"tiff": ".tif", "ome-tiff": ".ome.tif", "ome-zarr": ".ome.zarr"}
-MARK = "_denoised"
-
-
-def expand(paths: Iterable[Path], output: Path) -> list[Path]:
-    """Folders give their images, at any depth, except earlier results. A folder of numbered frames is one input."""
-    found = (image for path in paths for image in _images(path, output.resolve()))
-    return list({image.resolve(): image for image in found}.values())
+RESULT_MARK = "_denoised"  # ends the name of every result in a folder
 
 
-def _images(path: Path, output: Path) -> Iterator[Path]:
-    if not path.is_dir() or is_zarr(path) or _is_one_movie(path):
-        yield path
-        return
-    yield from (file for file in formats.images_in(path) if not formats.stem(file).endswith(MARK))
-    for folder in sorted(path.iterdir()):
-        is_ours = folder.resolve() == output or (
-            is_zarr(folder) and formats.stem(folder).endswith(MARK)
-        )
-        is_loop = path.resolve().is_relative_to(folder.resolve())
-        if folder.is_dir() and folder.name[0] != "." and not is_ours and not is_loop:
-            yield from _images(folder, output)
+@dataclass(frozen=True)
+class Input:
+    """A file, a Zarr store or an acquisition that spans files."""
+
+    path: Path
+    name: str  # which its results are named after
+
+    def open(self) -> list[Stack]:
+        """Every series in it."""
+        return read_all(self.path)
+
+    def sources(self) -> list[Path]:
+        """What is known to belong to it before it is opened."""
+        return [self.path.resolve()]
+
+    def absolute(self) -> "Input":
+        """The same input, as a process in another working directory finds it."""
+        return replace(self, path=self.path.absolute())
 
 
-def _is_one_movie(folder: Path) -> bool:
-    """Numbered files are frames if their names or their pictures say so. Otherwise they are separate samples."""
-    files = formats.images_in(folder)
-    try:
-        if len(files) < 2:
-            return False
-        stack, one = read(folder), read(files[0])
-        is_plane = set(one.axes) <= set("YXSC")
-        return bool(
-            set(stack.layout().axes[: stack.ndim - one.ndim])
-            & set("TZ" if is_plane else "T" * ("T" in stack.axes))
-        )
-    except ValueError:
-        return False
+@dataclass(frozen=True)
+class NumberedFrames(Input):
+    """Numbered files that are one movie. Its path is their folder, if they are alone in it."""
+
+    pattern: Path  # their path, with # for each number
+    axes: str
+
+    def open(self) -> list[Stack]:
+        """The movie."""
+        stack = read_frames(self.sources())
+        if stack.ndim != len(self.axes):
+            raise InputError(f"The files {self.pattern} changed after they were listed.")
+        return [replace(stack.relabelled(self.axes), name=self.name)]
+
+    def sources(self) -> list[Path]:
+        """The files that it has by now."""
+        return by_pattern(_images_in(self.pattern.parent.resolve())).get(self.pattern.name, [])
+
+    def absolute(self) -> Input:
+        """The same movie, as a process in another working directory finds it."""
+        return replace(self, path=self.path.absolute(), pattern=self.pattern.absolute())
 
 
-def fingerprint(stack: Stack) -> str:
-    """Tells inputs apart by their shape and a few of their planes, wherever the file has been moved to."""
-    keys = list(plane_keys(stack.shape, getattr(stack.data, "whole", range(stack.ndim)[-2:])))
-    digest = hashlib.sha256(f"{stack.name} {stack.shape}".encode(errors="replace"))
-    for key in (keys[0], keys[len(keys) // 2], keys[-1]):
-        digest.update(stack[key].tobytes())
-    return digest.hexdigest()[:16]
+@dataclass(frozen=True)
+class UnlistedFolder(Input):
+    """A folder that could not be searched. It fails when its turn comes, and stops nothing else."""
+
+    error: Exception = field(compare=False)
+
+    def open(self) -> list[Stack]:
+        """Raise what went wrong."""
+        raise self.error
+
+    def sources(self) -> list[Path]:
+        """None are known."""
+        return []
 
 
-def result_name(path: Path, stack: Stack, format: str, tag: str = "") -> str:
-    if format == "auto":
-        is_ome = ".ome." in path.name.lower() or path.suffix.lower() in formats.VENDOR_SUFFIXES
-        format = "ome-zarr" if is_zarr(path) else "ome-tiff" if is_ome else "tiff"
-    series = re.sub(r"[^\w.-]+", "_", stack.name.removeprefix(formats.stem(path))).rstrip("_")[:60]
-    return f"{formats.stem(path)}{series}{f'_{tag}' if tag else ''}{MARK}{SUFFIXES[format]}"
+def find_inputs(paths: Iterable[Path], output: Path, axes: str | None = None) -> list[Input]:
+    """Each input once. Folders are searched at any depth, but not for earlier results."""
+    search = _Search(output, axes)
+    found: dict[Path, Input] = {}
+    for path in paths:
+        for one in search.inputs_at(path):
+            found.setdefault(one.path.resolve(), one)
+    return list(found.values())
+
+
+class _Search:
+    def __init__(self, output: Path, axes: str | None) -> None:
+        self._output = output.resolve()
+        self._axes = axes
+        self._searched: set[Path] = set()  # so that links cannot lead in a circle
+        self._acquisitions_in = cache(acquisitions_in)
+
+    def inputs_at(self, path: Path) -> Iterator[Input]:
+        try:
+            if path.is_dir() and not _is_store(path):
+                yield from self._tree(path, is_given=True)
+            else:
+                yield self._holder_of(path)
+        except Exception as error:
+            yield UnlistedFolder(path, path.name, error)
+
+    def _holder_of(self, path: Path) -> Input:
+        for acquisition in self._acquisitions_in(path.parent) if path.is_file() else ():
+            if acquisition.holds(path):
+                return Input(acquisition.path, acquisition.name)
+        return Input(path, formats.stem(path))
+
+    def _tree(self, folder: Path, is_given: bool = False) -> Iterator[Input]:
+        here = folder.resolve()
+        if here in self._searched:
+            return
+        self._searched.add(here)
+        acquisitions = self._acquisitions_in(folder)
+        yield from (Input(acquisition.path, acquisition.name) for acquisition in acquisitions)
+
+        def is_loose(path: Path) -> bool:
+            return not any(acquisition.holds(path) for acquisition in acquisitions)
+
+        images = _images_in(folder)
+        for pattern, files in by_pattern(filter(is_loose, images)).items():
+            is_alone = len(files) == len(images)
+            axes = movie_axes(files, self._axes, takes_given=is_given and is_alone)
+            if axes is None:
+                yield from (Input(file, formats.stem(file)) for file in files)
+            elif is_alone:
+                yield NumberedFrames(folder, formats.stem(folder), folder / pattern, axes)
+            else:
+                yield NumberedFrames(folder / pattern, common_name(files), folder / pattern, axes)
+
+        for inner in sorted(filter(Path.is_dir, folder.iterdir())):
+            is_link_upwards = here.is_relative_to(inner.resolve())
+            is_ours = inner.resolve() == self._output or inner.name.startswith(".")
+            if is_loose(inner) and not is_ours and not is_link_upwards:
+                yield from self._subfolder(inner)
+
+    def _subfolder(self, folder: Path) -> Iterator[Input]:
+        try:
+            if not _is_store(folder):
+                yield from self._tree(folder)
+            elif not _is_result(folder):
+                yield Input(folder, formats.stem(folder))
+        except Exception as error:
+            yield UnlistedFolder(folder, folder.name, error)
+
+
+def _images_in(folder: Path) -> list[Path]:
+    return [file for file in formats.images_in(folder) if not _is_result(file)]
+
+
+def _is_store(folder: Path) -> bool:
+    """One that is half copied has only its name to go by, and must be refused, not passed over."""
+    if is_zarr(folder):
+        return True
+    return folder.suffix.lower() == ".zarr" and not any(map(is_zarr, folder.iterdir()))
+
+
+def _is_result(path: Path) -> bool:
+    return formats.stem(path).endswith(RESULT_MARK)

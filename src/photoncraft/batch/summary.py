@@ -1,54 +1,72 @@
 """What became of each input, and which of them are unlike the rest."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
 from typing import Literal
 
-GAIN_TOLERANCE = 1.25
+import numpy as np
+
+GAIN_TOLERANCE = 1.25  # well above the error of a measured gain, and below a camera's gain steps
+HEADINGS = ("Input", "Status", "Axes", "Gain", "Result", "Notes")
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one series of one input."""
+
     name: str
     status: Literal["done", "skipped", "failed"]
     output: Path | None = None
     axes: str = ""
     gains: tuple[float, ...] = ()  # of each channel's own noise, even where a shared model was used
-    note: str = ""
+    note: str = ""  # for a failure, its cause in one line that names the input
+    error: Exception | None = field(default=None, compare=False)  # behind a failure
+
+
+def as_note(remarks: list[str]) -> str:
+    """Join sentences and clauses, leaving out empty and repeated ones."""
+    return "; ".join(dict.fromkeys(remark.rstrip(".") for remark in remarks if remark))
 
 
 def table(outcomes: list[Outcome]) -> list[tuple[str, ...]]:
     """A heading, and a row for each outcome."""
-    known = [outcome for outcome in outcomes if outcome.gains]
-    rows: list[tuple[str, ...]] = [("Input", "Status", "Axes", "Gain", "Result", "Notes")]
+    measured = [outcome for outcome in outcomes if outcome.gains]
+    axes_counts = Counter(outcome.axes for outcome in measured)
+    usual_axes = max(axes_counts, key=axes_counts.__getitem__, default="")
+    usual_gains = _median_gains(measured)
+    rows: list[tuple[str, ...]] = [HEADINGS]
     for outcome in outcomes:
-        notes = "; ".join(
-            filter(None, [*(_differences(outcome, known) if outcome.gains else ()), outcome.note])
-        )
-        gains, result = (
-            ", ".join(f"{gain:.3g}" for gain in outcome.gains),
-            outcome.output.name if outcome.output else "",
-        )
-        rows.append((outcome.name, outcome.status, outcome.axes, gains, result, notes))
+        note = outcome.note
+        if outcome.gains:
+            oddities = _oddities(outcome, usual_axes, usual_gains[len(outcome.gains)])
+            note = as_note([*oddities, note])
+        gains = ", ".join(f"{gain:.3g}" for gain in outcome.gains)
+        result = outcome.output.name if outcome.output else ""
+        rows.append((outcome.name, outcome.status, outcome.axes, gains, result, note))
     return rows
 
 
-def _differences(outcome: Outcome, known: list[Outcome]) -> list[str]:
-    usual_axes = Counter(other.axes for other in known).most_common(1)[0][0]
-    alike = [other.gains for other in known if len(other.gains) == len(outcome.gains)]
-    ratios = [
-        gain / median(others)
-        for gain, others in zip(outcome.gains, zip(*alike, strict=True), strict=True)
-    ]
-    differs = not all(1 / GAIN_TOLERANCE < ratio < GAIN_TOLERANCE for ratio in ratios)
-    return ["axes differ from the others"] * (outcome.axes != usual_axes) + [
-        "gain differs from the others"
-    ] * differs
+def _median_gains(outcomes: list[Outcome]) -> dict[int, np.ndarray]:
+    """Each channel's median gain, among the inputs with each number of channels."""
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[len(outcome.gains)].append(outcome.gains)
+    return {channels: np.median(gains, axis=0) for channels, gains in groups.items()}
+
+
+def _oddities(outcome: Outcome, usual_axes: str, usual_gains: np.ndarray) -> list[str]:
+    found = []
+    if outcome.axes != usual_axes:
+        found.append("axes differ from the others")
+    ratios = np.divide(outcome.gains, usual_gains)
+    if np.any(np.maximum(ratios, 1 / ratios) >= GAIN_TOLERANCE):
+        found.append("gain differs from the others")
+    return found
 
 
 def totals(outcomes: list[Outcome]) -> str:
+    """How many were done, skipped and failed, as a sentence."""
     counts = Counter(outcome.status for outcome in outcomes)
     return (
         f"{counts['done']} done, {counts['skipped']} already finished, {counts['failed']} failed."

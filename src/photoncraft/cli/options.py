@@ -1,9 +1,19 @@
-"""Options that several commands share."""
+"""Options that several commands share, and turning them into settings."""
 
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypeVar
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
+
+from photoncraft.errors import InputError
+from photoncraft.io.reading import read
+from photoncraft.networks.catalogue import SHIPPED
+from photoncraft.noise.model import load_noise
+from photoncraft.settings import DenoiseSettings
+from photoncraft.training.patchcraft.settings import RetrainSettings
+
+Settings = TypeVar("Settings", DenoiseSettings, RetrainSettings)
 
 Inputs = Annotated[list[Path], Argument(help="Files, OME-Zarrs or folders.", show_default=False)]
 Input = Annotated[
@@ -28,13 +38,29 @@ Overwrite = Annotated[
 Seed = Annotated[int, Option(help="Seeds every random choice.")]
 
 
-def loaded(**options: Any) -> dict[str, Any]:
-    """The Python options, with the noise and dark files read."""
-    from photoncraft.io.reading import read
-    from photoncraft.noise.model import load_noise
+def settings_from(context: Context, kind: type[Settings]) -> Settings:
+    """A command's settings, with the noise and dark files read. Each field must have a flag."""
+    values = {field.name: context.params[field.name] for field in fields(kind)}
+    if values["noise"] is not None:
+        values["noise"] = load_noise(values["noise"])
+    if values["dark"] is not None:
+        values["dark"] = read(values["dark"])
+    return kind(**{name: value for name, value in values.items() if value is not None})
 
-    readers: dict[str, Any] = {"noise": load_noise, "dark": read}
-    return {
-        name: readers[name](value) if name in readers and value else value
-        for name, value in options.items()
-    }
+
+def files_behind(settings: DenoiseSettings | RetrainSettings, noise: Path | None) -> list[Path]:
+    """The noise file, dark frames and model file. They are inputs, and are never overwritten."""
+    files = [*getattr(settings.dark, "sources", ()), *model_files(str(settings.model))]
+    return files if noise is None else [*files, noise]
+
+
+def model_files(model: str | None) -> list[Path]:
+    """The file that a model option names, if it names one."""
+    return [] if model is None or model in SHIPPED else [Path(model)]
+
+
+def refuse_together(**options: object) -> None:
+    """Refuse options of which one would have no effect beside another."""
+    given = [f"--{name}" for name, value in options.items() if value is not None]
+    if len(given) > 1:
+        raise InputError(f"Give only one of {' and '.join(given)}.")

@@ -1,14 +1,16 @@
-"""retrain and pretrain."""
+"""The commands retrain and pretrain."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from photoncraft.cli import options as shared
-from photoncraft.cli.console import say, with_bar
-from photoncraft.files import check_writable, staged
+from photoncraft.cli.console import complain, say, with_bar
+from photoncraft.errors import InputError
+from photoncraft.files import check_writable, staged, unchanged
 from photoncraft.settings import DEFAULT_MODEL
+from photoncraft.training.patchcraft.settings import DEFAULT_COUNT, DEFAULT_SECONDS, RetrainSettings
 
 ModelOutput = Annotated[
     Path, Option("--output", "-o", help="The model file to write (.safetensors).")
@@ -16,19 +18,23 @@ ModelOutput = Annotated[
 
 
 def retrain(
+    context: Context,
     inputs: shared.Inputs,
     output: ModelOutput,
     axes: shared.Axes = None,
     model: shared.ModelName = DEFAULT_MODEL,
     noise: shared.Noise = None,
+    dark: shared.Dark = None,
     s_min: Annotated[
         float | None,
         Option("--s-min", "--s_min", help="Drop pairs that score lower. By default automatic."),
     ] = None,
-    seconds: Annotated[float, Option(help="How long to train.")] = 60,
+    seconds: Annotated[
+        float | None, Option(help=f"How long to train. By default {DEFAULT_SECONDS}.")
+    ] = None,
     steps: Annotated[int | None, Option(help="Train this many steps instead, repeatably.")] = None,
     recipe: Annotated[str, Option(help="photons, or paper for the literal method.")] = "photons",
-    count: Annotated[int, Option(help="The number of pairs.")] = 2000,
+    count: Annotated[int, Option(help="The number of pairs.")] = DEFAULT_COUNT,
     patch: Annotated[
         int | None, Option(help="The patch size n. By default from the noise.")
     ] = None,
@@ -41,33 +47,34 @@ def retrain(
     device: shared.Device = "auto",
     overwrite: shared.Overwrite = False,
 ) -> None:
-    """Retrain a model on noisy time-lapses. The histogram of pair scores is saved beside it as a PNG."""
-    from photoncraft.batch.inputs import expand
+    """Retrain a model on noisy time-lapses. A histogram of the pairs' scores is saved beside it."""
+    from photoncraft.batch.inputs import find_inputs
     from photoncraft.checks import figures
-    from photoncraft.io.reading import read_all
-    from photoncraft.training.patchcraft.retraining import retraining
+    from photoncraft.training.patchcraft.pairs import crafting
+    from photoncraft.training.patchcraft.retraining import Retraining
 
-    stacks = [stack for path in expand(inputs, output) for stack in read_all(path)]
+    shared.refuse_together(seconds=seconds, steps=steps)
+    settings = shared.settings_from(context, RetrainSettings)
+    stacks = [stack for source in find_inputs(inputs, output, axes) for stack in source.open()]
+    if not stacks:
+        raise InputError(f"There are no images in {', '.join(map(str, inputs))}.")
+    sources = [source for stack in stacks for source in stack.sources]
+    protected = sources + shared.files_behind(settings, noise)
     picture = output.with_name(f"{output.stem}_histogram.png")
     for path in (output, picture):
-        check_writable(
-            path,
-            overwrite=overwrite,
-            inputs=[source for stack in stacks for source in stack.sources],
-        )
-    options = shared.loaded(
-        axes=axes, noise=noise, recipe=recipe, count=count, patch=patch, box=box, burst=burst
-    )
-    options |= {"neighbours": neighbours, "device": device}
-    retrained = with_bar(
-        retraining(
-            stacks, model=model, s_min=s_min, seconds=seconds, steps=steps, seed=seed, **options
-        )
-    )
+        check_writable(path, overwrite=overwrite, inputs=protected)
+
+    for stack in stacks:
+        for note in stack.notes:
+            complain(f"{stack.name}: {note}")
+    pairs = with_bar(unchanged(crafting(list(stacks), settings), sources))
+    for caution in pairs.cautions():
+        complain(str(caution))
+    retrained = with_bar(Retraining(pairs, settings).run())
     retrained.save(output, overwrite=overwrite)
     with staged(picture, overwrite=overwrite) as draft:
         draft.write_bytes(figures.retraining(retrained.card["retraining"]))
-    say(f"{retrained.verdict}\nSaved {output} and {picture.name}")
+    say(retrained.verdict, f"Saved {output} and {picture.name}")
 
 
 def pretrain(
@@ -88,10 +95,10 @@ def pretrain(
     device: shared.Device = "auto",
     overwrite: shared.Overwrite = False,
 ) -> None:
-    """Train a shipped model's recipe on clean images. Run it again to resume after an interruption."""
+    """Train a shipped model's recipe on clean images. Run it again to resume if it is stopped."""
     from photoncraft.training.pretraining.pretrain import pretraining
 
-    check_writable(output, overwrite=overwrite)
+    check_writable(output, overwrite=overwrite, inputs=shared.model_files(start))
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     task = pretraining(
         recipe,
