@@ -12,6 +12,7 @@ from photoncraft.batch.run import FileBatch
 from photoncraft.progress import finish
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_job_survives_the_death_of_a_worker(tmp_path):
     noisy = np.stack([filmed(still_movie(260, shape=(32, 32)), gain=gain) for gain in (2, 7)], 1)

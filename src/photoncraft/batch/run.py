@@ -273,7 +273,9 @@ class _Run:
         denoiser = Denoiser.from_settings(series.stack, self._settings)
         gains = self._own_gains(denoiser)
         corrections = denoiser.detector.corrections()
-        note = as_note([*series.stack.notes, denoiser.layout.guess, denoiser.mismatch, *corrections])
+        note = as_note(
+            [*series.stack.notes, denoiser.layout.guess, denoiser.mismatch, *corrections]
+        )
 
         result = selected_result(denoiser, selection)
         known = asdict(series.provenance) | {"gains": gains, "note": note}
@@ -299,7 +301,11 @@ class _Run:
         batch = self._batch
         if batch.scheduler is None:
             task = writing(
-                series.target, result, axes=result.axes, dtype=batch.dtype, overwrite=batch.overwrite
+                series.target,
+                result,
+                axes=result.axes,
+                dtype=batch.dtype,
+                overwrite=batch.overwrite,
             )
             return (yield from task)
         # dask is slow to import, and distributed is an extra.

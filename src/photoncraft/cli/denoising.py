@@ -136,7 +136,8 @@ def check(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Say what denoising with these settings does to a raw file."""
-    from photoncraft.checks.export import checking
+    from photoncraft.checks.export import exporting
+    from photoncraft.checks.summary import channel_movies, summarise
     from photoncraft.inference.denoiser import Denoiser
     from photoncraft.io.reading import read, read_all
 
@@ -156,7 +157,8 @@ def check(
             complain(f"{stack.name}: {caution}")
         say(*denoiser.detector.corrections())
         name = stem(input) if len(stacks) == 1 else f"{stem(input)}_series{number}"
-        prefix = output / name if output else None
-        task = checking(denoiser, prefix, regions, overwrite)
-        for title, summary in with_bar(unchanged(task, stack.sources)).items():
+        for title, movie in channel_movies(denoiser).items():
+            summary = with_bar(unchanged(summarise(denoiser, movie), stack.sources))
             say(f"{stack.name}, {title}", f"  {summary}", f"  {summary.flag_sentence}")
+        if output:
+            with_bar(exporting(denoiser, output / name, regions, overwrite))

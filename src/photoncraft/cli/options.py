@@ -7,7 +7,6 @@ from typing import Annotated, TypeVar
 from typer import Argument, Context, Option
 
 from photoncraft.errors import InputError
-from photoncraft.io.reading import read
 from photoncraft.networks.catalogue import SHIPPED
 from photoncraft.noise.model import load_noise
 from photoncraft.settings import DenoiseSettings
@@ -40,6 +39,8 @@ Seed = Annotated[int, Option(help="Seeds every random choice.")]
 
 def settings_from(context: Context, kind: type[Settings]) -> Settings:
     """A command's settings, with the noise and dark files read. Each field must have a flag."""
+    from photoncraft.io.reading import read
+
     values = {field.name: context.params[field.name] for field in fields(kind)}
     if values["noise"] is not None:
         values["noise"] = load_noise(values["noise"])

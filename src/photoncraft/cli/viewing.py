@@ -26,7 +26,9 @@ def gui(
 
     stacks = [stack for path in files or () for stack in read_all(path)]
     if not _has_display():
-        raise InputError("There is no display to open napari on (`photoncraft denoise` needs none).")
+        raise InputError(
+            "There is no display to open napari on (`photoncraft denoise` needs none)."
+        )
     from photoncraft.gui.launch import launch
 
     launch(stacks or [dim_cells()])

@@ -13,7 +13,7 @@ import numpy as np
 from photoncraft.data.axes import Layout
 from photoncraft.data.lazy import Key, LazyArray, full_key
 from photoncraft.data.regions import WHOLE, Region
-from photoncraft.data.stack import Stack
+from photoncraft.data.stack import Movie, Stack
 from photoncraft.errors import InputError
 from photoncraft.inference.prefetch import prefetched
 from photoncraft.progress import Progress, Task
@@ -86,7 +86,9 @@ class Selection:
             length = layout.shape[layout.pooled_axis]
             indices[layout.pooled_axis] = _within(self.frames, length, "frames")
         elif self.frames != ALL:
-            raise InputError(f"Frames cannot be chosen, as the axes {layout} have no time or depth.")
+            raise InputError(
+                f"Frames cannot be chosen, as the axes {layout} have no time or depth."
+            )
         if self.channels is not None:
             channel_axis = _channel_axis(layout)
             count = layout.length(channel_axis)
@@ -168,10 +170,20 @@ class SelectedArray(LazyArray):
             for movie in self.denoiser.movies()
             if all(movie.key[axis] in self._indices[axis] for axis in others)
         ]
-        planes = self.denoiser.planes(times, self._region, movies)
+        planes = self._stream(times, movies)
         with closing(planes), closing(prefetched(planes, depth=2)) as ready:
             for key, values in ready:
                 yield self._own_key(key), self._chosen_colours(values)
+
+    def _stream(
+        self, times: range | None, movies: list[Movie]
+    ) -> Generator[tuple[Key, np.ndarray]]:
+        for movie in movies:
+            span = times or range(len(movie))
+            with closing(self.denoiser.engine(movie).stream(span)) as stream:
+                for time, denoised in zip(span, stream, strict=True):
+                    values = denoised.values[:, *self._region]
+                    yield movie.key_at(time), movie.in_stack_order(values)
 
     def _own_key(self, key: Key) -> Key:
         """Where a frame of the whole stack lies in this part."""
@@ -202,7 +214,9 @@ def selected_result(denoiser: Denoiser, selection: Selection) -> Stack:
 def _colours_as_channels(stack: Stack, colours: Sequence[int]) -> Stack:
     """Some of an image's colours are no RGB image, so each becomes a channel in its own colour."""
     looks = {0: ("Red", "#FF0000"), 1: ("Green", "#00FF00"), 2: ("Blue", "#0000FF")}
-    names, shades = zip(*(looks.get(colour, ("Alpha", "#FFFFFF")) for colour in colours), strict=True)
+    names, shades = zip(
+        *(looks.get(colour, ("Alpha", "#FFFFFF")) for colour in colours), strict=True
+    )
     stack = stack.describing_channels([]).relabelled(stack.axes.replace("C", "Q").replace("S", "C"))
     return replace(stack, channel_names=names, channel_colours=shades)
 
