@@ -140,7 +140,8 @@ def test_an_acquisition_has_one_result_whichever_member_is_given(run):
         )
         plane = counted(still_movie(1, shape=(32, 32))[0], number)
         tifffile.imwrite(member, plane, description=description, metadata=None)
-    assert "1 done" in run("denoise -o out", *members[1:]).out
+    _, out, errors = run("denoise -o out", *members[1:])
+    assert "1 done" in out, errors[0]
     for given in ("series", *members):
         assert "0 done, 1 already finished" in run("denoise -o out", given).out
     (result,) = Path("out").iterdir()
@@ -151,9 +152,9 @@ def test_an_acquisition_has_one_result_whichever_member_is_given(run):
 
 
 def test_a_batch_names_bad_files_keeps_namesakes_apart_and_resumes(run):
-    save("night/control/cell.tif", 1)
-    save("night/treated/cell.tif", 2)
-    save("night/[red] é.ome.tif", 3, gain=8)
+    save("night/control/cell.tif", 1, frames=20)
+    save("night/treated/cell.tif", 2, frames=20)
+    save("night/[red] é.ome.tif", 3, gain=8, frames=20)
     Path("night/empty.tif").touch()
     status, out, errors = run("denoise night -o night/out")
     assert (status, len(errors)) == (1, 1)

@@ -202,10 +202,12 @@ def _put_in_place(draft: Path, path: Path) -> None:
 
 def _rescue(draft: Path, path: Path) -> Path:
     """Move a finished draft to a name beside `path` if that can be done, and say where it is."""
+    kept = _free_name(path, "new")
     try:
-        return Path(shutil.move(draft, _free_name(path, "new")))
+        shutil.move(draft, kept)
     except OSError:
         return draft
+    return kept
 
 
 def _free_name(path: Path, label: str) -> Path:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -28,7 +28,8 @@ ALL = slice(None)
 class Selection:
     """A part of a stack. Everything counts from 0, and a slice leaves out its end."""
 
-    frames: slice = ALL  # along time, or along depth in a stack that has no time
+    # Along time, or along depth in a stack that has no time.
+    frames: slice = field(default_factory=lambda: ALL)
     region: Region = WHOLE
     channels: tuple[int, ...] | None = None  # the colours, in an image that has no other channels
 
