@@ -38,10 +38,10 @@ Seed = Annotated[int, Option(help="Seeds every random choice.")]
 
 
 def settings_from(context: Context, kind: type[Settings]) -> Settings:
-    """A command's settings, with the noise and dark files read. Each field must have a flag."""
+    """A command's settings, with the noise and dark files read."""
     from photoncraft.io.reading import read
 
-    values = {field.name: context.params[field.name] for field in fields(kind)}
+    values = {field.name: context.params.get(field.name) for field in fields(kind)}
     if values["noise"] is not None:
         values["noise"] = load_noise(values["noise"])
     if values["dark"] is not None:
