@@ -220,13 +220,23 @@ class NoiseModel:
         darkest, brightest = self.variance([self.measured[0][0], self.measured[-1][0]])
         return bool(brightest > LEAST_RISE * darkest)
 
+    @property
+    def typical_photons(self) -> float | None:
+        """The effective photons in a pixel of the data that it was measured on.
+
+        None if it was not measured, or if the noise does not depend on brightness.
+        """
+        if self.typical_level is None or not self.depends_on_brightness:
+            return None
+        return (self.typical_level - self.zero) / self.photon
+
     def __str__(self) -> str:
         if self.typical_level is None:
             amount = f"gain {self.gain:.3g} counts per photon"
         elif not self.variance(self.typical_level):
             return "no noise to measure"
-        elif self.depends_on_brightness:
-            photons = float(f"{_typical_photons(self):.2g}")
+        elif self.typical_photons is not None:
+            photons = float(f"{self.typical_photons:.2g}")
             unit = "photon" if photons == 1 else "photons"
             amount = f"about {photons:,.10g} effective {unit} per pixel"
         else:
@@ -289,19 +299,13 @@ def noise_difference(known: NoiseModel, other: NoiseModel) -> str:
     nearby = np.indices((3, 3))
     if abs(known.correlation_at(*nearby) - other.correlation_at(*nearby)).max() > OTHER_CORRELATION:
         return "neighbouring pixels are correlated in another way here"
-    if any(
-        noise.typical_level is None or not noise.depends_on_brightness for noise in (known, other)
-    ):
+    if known.typical_photons is None or other.typical_photons is None:
         return ""
-    if _typical_photons(other) > OTHER_BRIGHTNESS * _typical_photons(known):
+    if other.typical_photons > OTHER_BRIGHTNESS * known.typical_photons:
         return "this data is far brighter"
-    if _typical_photons(known) > OTHER_BRIGHTNESS * _typical_photons(other):
+    if known.typical_photons > OTHER_BRIGHTNESS * other.typical_photons:
         return "this data is far dimmer"
     return ""
-
-
-def _typical_photons(noise: NoiseModel) -> float:
-    return ((noise.typical_level or 0) - noise.zero) / noise.photon
 
 
 def to_json(channels: list[NoiseModel]) -> str:
