@@ -1,38 +1,89 @@
-"""The checks as files."""
+"""The checks of a whole stack, and their files, from one pass over its frames."""
 
+import tempfile
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from photoncraft.checks.maps import frame_maps
-from photoncraft.checks.summary import channel_movies
-from photoncraft.checks.traces import computed, labelled_regions, trace
+from photoncraft.checks.findings import Summary
+from photoncraft.checks.maps import KINDS, maps_of
+from photoncraft.checks.summary import Examination, channel_movies
+from photoncraft.checks.traces import Tracer, labelled_regions
+from photoncraft.data.stack import Movie
+from photoncraft.files import check_writable
 from photoncraft.inference.denoiser import Denoiser
+from photoncraft.inference.engine import Denoised
 from photoncraft.io.writing import writing
-from photoncraft.progress import Task
+from photoncraft.progress import Progress, Task
 
 
-def _map(denoiser: Denoiser, kind: str, position: tuple[int, ...]) -> np.ndarray:
-    return frame_maps(denoiser, position)[kind]
+def checking(
+    denoiser: Denoiser,
+    prefix: Path | None = None,
+    labels: np.ndarray | None = None,
+    overwrite: bool = False,
+) -> Task[dict[str, Summary]]:
+    """Summarise the middle movie of each channel, by its title.
+
+    With a `prefix`, write PREFIX_removed.tif and PREFIX_pooled.tif of the whole stack and, with
+    `labels` too, PREFIX_traces_channelN.csv.
+    """
+    examinations = {
+        title: Examination(denoiser, movie) for title, movie in channel_movies(denoiser).items()
+    }
+    if prefix is not None:
+        yield from _exporting(denoiser, list(examinations.values()), prefix, labels, overwrite)
+    summaries = {}
+    for title, examination in examinations.items():
+        summaries[title] = yield from examination.finishing()
+    return summaries
 
 
-def exporting(
-    denoiser: Denoiser, prefix: Path, labels: np.ndarray | None, overwrite: bool
+def _exporting(
+    denoiser: Denoiser,
+    examinations: list[Examination],
+    prefix: Path,
+    labels: np.ndarray | None,
+    overwrite: bool,
 ) -> Task[None]:
-    """Write PREFIX_removed.tif, PREFIX_pooled.tif and, given labels, a CSV of traces for each channel."""
-    for number, movie in enumerate(
-        channel_movies(denoiser).values() if labels is not None else (), 1
-    ):
-        assert labels is not None
-        traces = yield from trace(
-            movie, computed(denoiser, movie), labelled_regions(labels, movie.frame_shape)
-        )
-        traces.save(Path(f"{prefix}_traces_channel{number}.csv"), overwrite=overwrite)
-    for kind in ("removed", "pooled"):
-        stack = denoiser.result(denoiser.lazily(partial(_map, denoiser, kind)))
-        stack = replace(stack, record=stack.record | {"shows": kind})
-        yield from writing(
-            Path(f"{prefix}_{kind}.tif"), stack, axes=stack.axes, overwrite=overwrite
-        )
+    tracers: dict[Path, Tracer] = {}
+    if labels is not None:
+        for number, examination in enumerate(examinations, 1):
+            movie = examination.movie
+            regions = labelled_regions(labels, movie.frame_shape)
+            tracers[Path(f"{prefix}_traces_channel{number}.csv")] = Tracer(movie, regions)
+    paths = {kind: Path(f"{prefix}_{kind}.tif") for kind in KINDS}
+    for path in (*tracers, *paths.values()):
+        check_writable(path, overwrite=overwrite, inputs=denoiser.stack.sources)
+    with ExitStack() as scratch:
+        # A writer pulls its own frames, so the maps wait for it on disk.
+        maps = {}
+        for kind in KINDS:
+            file = scratch.enter_context(tempfile.TemporaryFile(dir=prefix.parent))
+            maps[kind] = np.memmap(file, "f4", "w+", shape=denoiser.layout.shape)
+        watchers: list[Examination | Tracer] = [*examinations, *tracers.values()]
+        done = 0
+        for movie, time, frame in scratch.enter_context(closing(_frames(denoiser))):
+            for kind, planes in maps_of(denoiser, movie, time, frame).items():
+                maps[kind][movie.key_at(time)] = movie.in_stack_order(planes)
+            for watcher in watchers:
+                if watcher.movie.key == movie.key:
+                    watcher.see(time, frame.values)
+            done += frame.values.size
+            yield Progress("Denoising", done, maps["removed"].size)
+        for kind, path in paths.items():
+            stack = denoiser.result(maps[kind])
+            stack = replace(stack, record=stack.record | {"shows": kind})
+            yield from writing(path, stack, axes=stack.axes, overwrite=overwrite)
+    for path, tracer in tracers.items():
+        tracer.traces().save(path, overwrite=overwrite)
+
+
+def _frames(denoiser: Denoiser) -> Generator[tuple[Movie, int, Denoised]]:
+    for movie in denoiser.movies():
+        with closing(denoiser.engine(movie).stream(range(len(movie)))) as stream:
+            for time, frame in enumerate(stream):
+                yield movie, time, frame

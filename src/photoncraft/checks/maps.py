@@ -3,18 +3,24 @@
 import numpy as np
 
 from photoncraft.checks.residual import removed
+from photoncraft.data.stack import Movie
 from photoncraft.inference.denoiser import Denoiser
+from photoncraft.inference.engine import Denoised
+
+KINDS = ("removed", "pooled")
 
 
 def frame_maps(denoiser: Denoiser, position: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """Both maps of the frame through a position, as (colours, Y, X). Transparency gives zeros."""
-    movie, frame = denoiser.movie_at(position), denoiser.frame(position)
-    raw, (lost, pooled) = (
-        movie.frame(denoiser.time_at(position)),
-        np.zeros((2, *frame.values.shape), "f4"),
-    )
-    assert frame.pooled is not None
-    for index, channel in enumerate(movie.channels):
-        lost[index] = removed(raw[index], frame.values[index], denoiser.noise[channel])
-        pooled[index] = frame.pooled[index]
-    return {"removed": lost, "pooled": pooled}
+    """Denoise the frame through a position, and give its `maps_of`."""
+    movie = denoiser.movie_at(position)
+    return maps_of(denoiser, movie, denoiser.time_at(position), denoiser.frame(position))
+
+
+def maps_of(denoiser: Denoiser, movie: Movie, time: int, frame: Denoised) -> dict[str, np.ndarray]:
+    """Each kind of map as (colours, Y, X). Transparency gives zeros."""
+    raw = movie.frame(time)
+    maps = {kind: np.zeros(frame.values.shape, "f4") for kind in KINDS}
+    for plane, channel in enumerate(movie.channels):
+        maps["removed"][plane] = removed(raw[plane], frame.values[plane], denoiser.noise[channel])
+        maps["pooled"][plane] = frame.pooled[plane]
+    return maps

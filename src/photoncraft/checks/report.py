@@ -1,91 +1,99 @@
 """One self-contained HTML page on a denoising run."""
 
 from base64 import b64encode
-from importlib.metadata import version
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
+import numpy as np
+from numpy.typing import ArrayLike
 
-from photoncraft import __version__
 from photoncraft.checks import figures
-from photoncraft.checks.summary import channel_movies, summarise
+from photoncraft.checks.methods import CITATIONS, methods_paragraph
+from photoncraft.checks.summary import Examination, channel_movies
+from photoncraft.data.lazy import Key, LazyArray
+from photoncraft.data.stack import Stack
 from photoncraft.files import check_destination, staged
 from photoncraft.inference.denoiser import Denoiser
 from photoncraft.progress import Task
 
-MOST_FRAMES = 100
-CITATIONS = (
-    'W. Feng and Y. Chen, "Fast and Accurate Poisson Denoising with Optimized Nonlinear Diffusion", arXiv, 2015.',
-    'G. Vaksman and M. Elad, "Patch-Craft Self-Supervised Training for Correlated Image Denoising", CVPR 2023.',
-)
-_POOLING = {"both": "up to 32 frames before and after", "past": "up to 32 earlier frames"}
+MOST_FRAMES = 100  # that are examined, of each channel
 
 
-def methods_paragraph(denoiser: Denoiser) -> str:
-    model, retraining = denoiser.model, denoiser.model.card.get("retraining", {})
-    noise = "; ".join(f"gain {one.gain:.3g}, zero level {one.zero:.4g}" for one in denoiser.noise)
-    origin = "measured from the data" if denoiser.noise[0].measured else "given"
-    is_pooled = (
-        model.pools_time
-        and denoiser.layout.pooled_axis is not None
-        and denoiser.settings.pool in _POOLING
-    )
-    sentences = [
-        f"Images were denoised with Photoncraft {__version__} (PyTorch {version('torch')}), which implements trained "
-        "reaction-diffusion denoising [1] and patch-craft retraining [2].",
-        f"The model was {model.name} ({model.estimator.network.description}; weights SHA-256 "
-        f"{model.weights_hash[:12]}), at strength {denoiser.settings.strength:g}.",
-        f"Detector noise was {origin} ({noise}).",
-        "The camera's fixed pattern was first subtracted using dark frames."
-        if denoiser.detector.pattern is not None
-        else "",
-        f"Each pixel was pooled with {_POOLING[denoiser.settings.pool]} where it did not change."
-        if is_pooled
-        else "Each frame was denoised on its own.",
-    ]
-    if retraining.get("improved"):
-        kept_step = min(
-            retraining["curve"], key=lambda point: abs(point[1] - retraining["gain_db"])
-        )[0]
-        sentences.append(
-            "The model was retrained on noisy data, and the weights after {kept_step} of {steps} steps were kept, as "
-            "the best on held-out crops (patch size {patch}, search box {box}, bursts of {burst} frames, s_min "
-            "{s_min:.3g}; {kept} of {total} pairs used).".format(
-                kept_step=kept_step, **retraining["settings"], **retraining["pairs"]
-            )
+class Report:
+    """Examines a result while it is written, so that no frame is denoised twice."""
+
+    def __init__(self, denoiser: Denoiser) -> None:
+        self._denoiser = denoiser
+        self.examinations = {
+            title: Examination(denoiser, movie, MOST_FRAMES)
+            for title, movie in channel_movies(denoiser).items()
+        }
+
+    def watching(self, result: Stack) -> Stack:
+        """The denoiser's lazy result, whose frames are examined as they are streamed."""
+        if not isinstance(result.data, LazyArray) or result.shape != self._denoiser.layout.shape:
+            return result
+        return replace(result, data=_WatchedArray(result.data, self._see))
+
+    def writing(self, path: Path, *, overwrite: bool = False) -> Task[None]:
+        """Finish the checks, and save the page."""
+        denoiser = self._denoiser
+        check_destination(path, overwrite=overwrite, inputs=denoiser.stack.sources)
+        channels = []
+        for title, examination in self.examinations.items():
+            summary = yield from examination.finishing()
+            noise = [denoiser.noise[channel] for channel in examination.movie.channels]
+            channels.append({"title": title, "summary": summary, "noise": noise})
+        loader = jinja2.FileSystemLoader(Path(__file__).parent)
+        environment = jinja2.Environment(loader=loader, autoescape=True)
+        environment.filters["image"] = _data_url
+        page = environment.get_template("report.html.jinja").render(
+            denoiser=denoiser,
+            channels=channels,
+            figures=figures,
+            methods=methods_paragraph(denoiser),
+            citations=CITATIONS,
         )
-    elif retraining.get("noise"):  # the last retraining changed nothing, but one before it did
-        sentences.append("The model was retrained on noisy data.")
-    return " ".join(filter(None, [*sentences, "Intensities were not rescaled."]))
+        with staged(path, overwrite=overwrite) as draft:
+            draft.write_text(page, "utf-8", errors="replace")
+
+    def _see(self, key: Key, values: np.ndarray) -> None:
+        axis = self._denoiser.layout.pooled_axis
+        time = 0 if axis is None else key[axis]
+        assert isinstance(time, int)
+        for examination in self.examinations.values():
+            if examination.movie.key_at(time) == key:
+                examination.see(time, examination.movie.in_frame_order(values))
 
 
-def reporting(denoiser: Denoiser, path: Path, *, overwrite: bool = False) -> Task[None]:
-    check_destination(path, overwrite=overwrite, inputs=denoiser.stack.sources)
-    channels = []
-    for title, movie in channel_movies(denoiser).items():
-        summary = yield from summarise(denoiser, movie, MOST_FRAMES)
-        noise = [denoiser.noise[channel] for channel in movie.channels]
-        channels.append({
-            "title": title,
-            "summary": summary,
-            "before_and_after": figures.before_and_after(summary.example.raw, summary.example.denoised),
-            "removed": figures.removed_and_pooled(summary.example, noise[0]),
-            "noise": [(one, one.measured and figures.noise_fit(one)) for one in noise],
-        })  # fmt: skip
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
-    )
-    environment.filters["image"] = lambda png: f"data:image/png;base64,{b64encode(png).decode()}"
-    card = denoiser.model.card.get("retraining")
-    page = environment.get_template("report.html.jinja").render(
-        name=denoiser.stack.name or "Unnamed image",
-        layout=denoiser.layout,
-        caution=denoiser.mismatch,
-        channels=channels,
-        retraining=card and figures.retraining(card),
-        verdict=denoiser.model.verdict,
-        methods=methods_paragraph(denoiser),
-        citations=CITATIONS,
-    )
-    with staged(path, overwrite=overwrite) as draft:
-        draft.write_text(page, "utf-8", errors="replace")
+def reporting(
+    denoiser: Denoiser, path: Path, *, overwrite: bool = False, result: ArrayLike | None = None
+) -> Task[None]:
+    """Save a report. `result` is the denoiser's whole finished stack, if there is one."""
+    report = Report(denoiser)
+    if result is not None:
+        for examination in report.examinations.values():
+            yield from examination.reading(result)
+    yield from report.writing(path, overwrite=overwrite)
+
+
+class _WatchedArray(LazyArray):
+    """Shows each plane that is streamed to an observer."""
+
+    def __init__(self, array: LazyArray, observer: Callable[[Key, np.ndarray], None]) -> None:
+        super().__init__(array.shape, array.dtype, array.whole, array.fetch)
+        self._array = array
+        self._observer = observer
+
+    def planes(self) -> Generator[tuple[Key, np.ndarray]]:
+        with closing(self._array.planes()) as planes:
+            for key, values in planes:
+                self._observer(key, values)
+                yield key, values
+
+
+def _data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{b64encode(png).decode()}"
