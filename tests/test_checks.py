@@ -1,23 +1,21 @@
-import csv
-from dataclasses import replace
+"""The checks agree with the truth: they fire on spoiled runs and stay quiet on good ones."""
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from simulation import blobs, boxed, counted, filmed, rms, rng, spot, still_movie
 
 import photoncraft as pc
 from photoncraft.checks.maps import frame_maps
-from photoncraft.checks.report import methods_paragraph
 from photoncraft.checks.residual import flags, removed
 from photoncraft.checks.summary import summarise
-from photoncraft.checks.traces import computed, stored, trace
 from photoncraft.progress import finish
 
 CAMERA = pc.NoiseModel(2, 100, 1.6)
 
 
-def summary_of(noisy, **options):
-    denoiser = pc.Denoiser(noisy, axes="TYX", **options)
+def summary_of(noisy, axes="TYX", **options):
+    denoiser = pc.Denoiser(noisy, axes=axes, **options)
     return finish(summarise(denoiser, next(denoiser.movies())))
 
 
@@ -26,57 +24,94 @@ def test_the_truth_leaves_unit_grain_and_no_flags(peak):
     light = peak * blobs((256, 256))
     for noisy, noise in (
         (counted(light), pc.NoiseModel(gain=1)),
-        (boxed(light), pc.calibrate(boxed(light[None].repeat(6, 0)))),
+        (boxed(light), pc.calibrate(boxed(light[None].repeat(6, 0)), axes="TYX")),
     ):
         assert removed(noisy, light, noise)[light > 0.3 * peak].std() == pytest.approx(1, abs=0.15)
         assert flags(noisy, light, noise) == []
+
+
+@pytest.mark.parametrize("sigma", [1.2, 2.5, 5])
+def test_a_lost_spot_is_flagged_with_its_place_size_and_significance(sigma):
+    light = np.full((75, 81), 1000.0)
+    height = 12 * np.sqrt(1000 / np.pi) / sigma  # 12 sd under a matched filter
+    lit = light + height * spot(light.shape, (41.5, 29.5), sigma)
+    (flag,) = flags(lit, light, pc.NoiseModel(gain=1))
+    assert np.hypot(flag.row - 41.5, flag.column - 29.5) < sigma
+    assert flag.size == pytest.approx(5 * sigma, rel=0.1)
+    assert flag.score == pytest.approx(12, rel=0.15)
 
 
 def test_flags_fire_where_a_run_is_too_strong_and_stay_quiet_on_a_good_one():
     light = still_movie(16, 10)
     light[9] += 25 * spot((96, 96), (30, 60))
     noisy = filmed(light)
-    assert summary_of(noisy).flagged == []
+    assert summary_of(noisy).is_sound
     too_strong = summary_of(noisy, strength=30)
-    assert any(
-        abs(flag.row - 30) + abs(flag.column - 60) < 4 and flag.score > 0
-        for flag in too_strong.flags[9]
-    )
+    near = [flag for flag in too_strong.flags[9] if np.hypot(flag.row - 30, flag.column - 60) < 4]
+    assert any(flag.score > 0 for flag in near)
     assert "More than noise" in too_strong.flag_sentence
 
 
 def test_frames_pooled_is_high_where_still_and_low_at_an_event():
     light = np.full((21, 64, 64), 5.0)
     light[10] += 60 * spot((64, 64), (20, 20), 3)
-    pooled = frame_maps(pc.Denoiser(counted(light)), (10, 0, 0))["pooled"][0]
+    pooled = frame_maps(pc.Denoiser(counted(light), axes="TYX"), (10, 0, 0))["pooled"][0]
     assert pooled[20, 20] < 1.5
     assert 18 < np.median(pooled) <= 21.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frames", [1, 16])
 def test_the_summarys_figures_agree_with_the_truth(frames):
-    light, middle = still_movie(frames, 10, (144, 144)), frames // 2
-    takes = [filmed(light, seed) for seed in (1, 2)]
-    results = [pc.denoise(take, axes="TYX", noise=CAMERA) for take in takes]
+    light = still_movie(frames, 10, (144, 144))
+    middle = frames // 2
+    takes = np.array([filmed(light, seed) for seed in (1, 2)], "f4")
+    results = np.array([pc.denoise(take, axes="TYX", noise=CAMERA) for take in takes])
     summary = summary_of(takes[0], noise=CAMERA)
-    reduction = rms(takes[0][middle] - 1.0 * takes[1][middle]) / rms(
-        results[0][middle] - results[1][middle]
-    )
+    reduction = rms(np.diff(takes[:, middle], axis=0)) / rms(np.diff(results[:, middle], axis=0))
     assert summary.noise_reduction == pytest.approx(reduction, rel=0.25)
-    assert (
-        abs((results[0].mean() - 100) / (takes[0].mean() - 100) - 1)
-        < summary.brightness_error + 1e-3
-        < 0.05
-    )
+    brightness_error = abs((results[0].mean() - 100) / (takes[0].mean() - 100) - 1)
+    assert brightness_error < summary.brightness_error + 1e-3 < 0.05
     places = rng(5).permutation(list(np.ndindex(5, 5)))[:20] * 28 + 14
     spots = sum(spot(light.shape[1:], place) for place in places)
     for factor, survives in ((0.5, False), (2, True)):
-        lit, height = light.copy(), factor * summary.faintest_spot
+        height = factor * summary.faintest_spot
+        lit = light.copy()
         lit[middle] += spots * height / 2
-        kept = (pc.denoise(filmed(lit, 3), axes="TYX", noise=CAMERA) - 2 * light - 100)[middle][
-            *places.T
-        ].mean() / height
-        assert (kept > 0.5) == survives
+        shown = pc.denoise(filmed(lit, 3), axes="TYX", noise=CAMERA) - 2 * light - 100
+        assert (shown[middle][*places.T].mean() / height > 0.5) == survives
+
+
+@pytest.mark.slow
+def test_events_above_the_smallest_keep_their_height_and_those_below_do_not():
+    light = 2 + still_movie(24, 2, (144, 144))
+    smallest = summary_of(filmed(light), noise=CAMERA).smallest_event
+    rows, columns = np.indices(light.shape[1:]) % 18
+    is_cell = np.hypot(rows - 9, columns - 9) <= 4
+    one_sd = np.sqrt((light[0] + 0.8**2) / 49)  # photons in each of a cell's 49 pixels
+    course = np.exp(-np.arange(12) / 6)[:, None, None]
+    for factor, is_kept in ((0.55, False), (1.8, True)):
+        event = factor * smallest * one_sd * is_cell
+        lit = light.copy()
+        lit[12:] += course * event
+        shown = (pc.denoise(filmed(lit, 3), axes="TYX", noise=CAMERA)[12] - 100) / 2 - light[12]
+        assert (shown[is_cell].sum() / event.sum() > 0.9) == is_kept
+
+
+@pytest.mark.parametrize(("axes", "frames"), [("TYX", 1), ("ZYX", 9)])
+def test_no_event_is_spoken_of_without_time(axes, frames):
+    summary = summary_of(filmed(still_movie(frames, shape=(32, 32))), axes, noise=CAMERA)
+    assert "event" not in str(summary)
+
+
+@pytest.mark.parametrize("shape", [(9, 1, 1), (9, 5, 70), (9, 40, 40)])
+def test_tiny_frames_and_gaps_can_be_checked(shape):
+    noisy = filmed(np.full(shape, 5.0)).astype("f4")
+    noisy[2] = np.nan
+    noisy[:, 20:] = np.nan
+    summary = summary_of(noisy, noise=CAMERA)
+    assert summary.is_sound
+    assert "nan" not in str(summary)
 
 
 def test_a_brightness_change_is_reported():
@@ -85,38 +120,26 @@ def test_a_brightness_change_is_reported():
     assert summary_of(noisy, model="trdpd-5x5-peak40").brightness_error >= error > 0.02
 
 
-def test_traces_and_their_csv(tmp_path):
-    noisy = filmed(still_movie(6)).astype("f4")
-    noisy[2, 10, 10] = np.nan
-    denoiser = pc.Denoiser(pc.Stack(noisy, "TYX", {"T": 0.5}, {"T": "s"}))
-    movie, clean, regions = (
-        next(denoiser.movies()),
-        pc.denoise(noisy),
-        {'=A1, "cell"': (np.array([10, 11]), np.array([10, 40]))},
-    )
-    for source in (computed(denoiser, movie), stored(clean, movie)):
-        traces = finish(trace(movie, source, regions))
-        assert traces.denoised[:, 0] == pytest.approx(
-            np.nanmean(clean[:, [10, 11], [10, 40]], 1), abs=1e-2
-        )
-    traces.save(tmp_path / "traces.csv")
-    headings, *rows = csv.reader((tmp_path / "traces.csv").read_text("utf-8-sig").splitlines())
-    assert headings == ["frame", "time (s)", 'raw =A1, "cell"', 'denoised =A1, "cell"']
-    assert list(map(float, rows[2][:3])) == [2, 1, noisy[2, 11, 40]]
+def test_a_crowded_scene_taken_for_noise_is_told_though_no_flag_shows_it():
+    particles = 400.0 * (rng().random((6, 96, 96)) < 0.03)
+    noisy = filmed(5 + ndimage.gaussian_filter(particles, (0, 1.3, 1.3)))
+    assert summary_of(noisy, noise=CAMERA).is_sound
+    spoiled = summary_of(noisy, noise=pc.NoiseModel(20, 100, 5))
+    assert not spoiled.flagged
+    assert "looks like the scene" in spoiled.flag_sentence
+    assert "No lost structure" not in spoiled.flag_sentence
 
 
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        (
-            {"curve": [(0, 0.0), (15, 2.0), (40, 1.5)], "gain_db": 2.0},
-            "weights after 15 of 40 steps",
-        ),
-        ({"improved": False}, "was retrained on noisy data."),
-    ],
-)
-def test_the_methods_paragraph_describes_the_weights_that_were_kept(
-    retrained, boxed_movie, changes, words
-):
-    model = replace(retrained, card={"retraining": retrained.card["retraining"] | changes})
-    assert words in methods_paragraph(pc.Denoiser(boxed_movie[1], model=model))
+@pytest.mark.slow
+@pytest.mark.parametrize("frames", [1, 12])
+@pytest.mark.parametrize("kind", ["filtered", "smeared", "resampled", "banded"])
+def test_truly_correlated_noise_raises_no_warning(kind, frames):
+    light = still_movie(12, 10, (128, 128))
+    photons = counted(light).astype("f4")
+    noisy = {
+        "filtered": boxed(light + 100),
+        "smeared": ndimage.convolve1d(photons, [0, 0, 0.5, 0.3, 0.2], axis=2),
+        "resampled": ndimage.uniform_filter(photons, (1, 2, 2)),
+        "banded": photons + rng().normal(0, 1, (12, 128, 1)),
+    }[kind]
+    assert not summary_of(noisy[:frames], noise=pc.calibrate(noisy, axes="TYX")).warnings

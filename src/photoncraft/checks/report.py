@@ -61,12 +61,13 @@ class Report:
             draft.write_text(page, "utf-8", errors="replace")
 
     def _see(self, key: Key, values: np.ndarray) -> None:
-        axis = self._denoiser.layout.pooled_axis
-        time = 0 if axis is None else key[axis]
-        assert isinstance(time, int)
+        denoiser = self._denoiser
+        time = denoiser.time_at([index if isinstance(index, int) else 0 for index in key])
+        axes = [axis for axis in (denoiser.colour_axis, *denoiser.layout.image) if axis is not None]
+        frame = values.transpose([denoiser.frame_axes.index(axis) for axis in axes])
         for examination in self.examinations.values():
             if examination.movie.key_at(time) == key:
-                examination.see(time, examination.movie.in_frame_order(values))
+                examination.see(time, frame.reshape(-1, *frame.shape[-2:]))
 
 
 def reporting(

@@ -12,6 +12,7 @@ from torch import Tensor
 from photoncraft.devices import choose_device
 from photoncraft.errors import InputError
 from photoncraft.files import PathLike
+from photoncraft.networks.card import RetrainingCard
 from photoncraft.networks.catalogue import load_model
 from photoncraft.networks.estimator import Estimator
 from photoncraft.networks.model import Model
@@ -293,7 +294,8 @@ class Retraining:
             learned_noise = [asdict(noise) for noise in pairs.noise]
         else:
             estimator = start.estimator
-            learned_noise = start.card.get("retraining", {}).get("noise", [])
+            earlier = start.card.get("retraining")
+            learned_noise = earlier["noise"] if earlier else []
         span = pairs.plot_range
         counts, edges = np.histogram(pairs.scores.clip(*span), HISTOGRAM_BINS, span)
         kept = int(np.count_nonzero(pairs.scores >= self._sampler.s_min))
@@ -303,7 +305,7 @@ class Retraining:
             "seconds": round(self._seconds, 1),
             "seed": self._settings.seed,
         }
-        card = {
+        card: RetrainingCard = {
             "verdict": verdict.sentence(start.name),
             "improved": verdict.is_better,
             "gain_db": verdict.gain,
@@ -316,4 +318,4 @@ class Retraining:
             "curve": selection.curve,
         }
         name = start.name.removesuffix("-retrained") + "-retrained"
-        return Model(estimator.copy(), name, start.card | {"retraining": card})
+        return Model(estimator.copy(), name, {**start.card, "retraining": card})

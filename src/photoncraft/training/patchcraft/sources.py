@@ -9,7 +9,7 @@ from photoncraft.data.stack import Stack, as_stack, movies
 from photoncraft.errors import InputError
 from photoncraft.inference.denoiser import colour_axis
 from photoncraft.networks.model import Model
-from photoncraft.noise.detector import Detector, characterise
+from photoncraft.sensor.detector import Detector, characterise
 from photoncraft.settings import DenoiseSettings
 from photoncraft.training.patchcraft.bursts import Source
 
