@@ -8,12 +8,11 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
-from numpy.typing import ArrayLike
 
 from photoncraft.checks import figures
 from photoncraft.checks.methods import CITATIONS, methods_paragraph
 from photoncraft.checks.summary import Examination, channel_movies
-from photoncraft.data.lazy import Key, LazyArray
+from photoncraft.data.lazy import IndexableArray, Key, LazyArray
 from photoncraft.data.stack import Stack
 from photoncraft.files import check_destination, staged
 from photoncraft.inference.denoiser import Denoiser
@@ -71,7 +70,7 @@ class Report:
 
 
 def reporting(
-    denoiser: Denoiser, path: Path, *, overwrite: bool = False, result: ArrayLike | None = None
+    denoiser: Denoiser, path: Path, *, overwrite: bool = False, result: IndexableArray | None = None
 ) -> Task[None]:
     """Save a report. `result` is the denoiser's whole finished stack, if there is one."""
     report = Report(denoiser)

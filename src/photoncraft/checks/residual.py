@@ -48,7 +48,7 @@ def flags(raw: np.ndarray, denoised: np.ndarray, noise: NoiseModel, frames: int 
         scores.append(_deviance_scores(light, noise, binning, threshold))
     if not any(score.any() for score in scores):
         return []
-    rows, columns = np.indices(raw.shape, sparse=True)
+    rows, columns = np.ogrid[: raw.shape[0], : raw.shape[1]]
     by_binning = zip(scores, BINNINGS, strict=True)
     enlarged = np.array([score[rows // side, columns // side] for score, side in by_binning])
     strongest = abs(enlarged).max(0)

@@ -4,13 +4,13 @@ import math
 from contextlib import closing
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from photoncraft.checks import correlations
 from photoncraft.checks.findings import Example, Summary
 from photoncraft.checks.planting import Excerpt, brightest_region
 from photoncraft.checks.residual import Flag, flags, light_by_brightness
 from photoncraft.checks.traces import stored
+from photoncraft.data.lazy import IndexableArray
 from photoncraft.data.regions import WHOLE
 from photoncraft.data.stack import Movie
 from photoncraft.inference.denoiser import Denoiser
@@ -41,7 +41,7 @@ def summarise(
     denoiser: Denoiser,
     movie: Movie,
     most_frames: int | None = None,
-    result: ArrayLike | None = None,
+    result: IndexableArray | None = None,
 ) -> Task[Summary]:
     """Examine every frame of a movie, or the `most_frames` in its middle.
 
@@ -83,7 +83,7 @@ class Examination:
             both = [raw[:, *self._region], denoised[:colours, *self._region]]
             self._clip_frames[time] = np.array(both, "f4")
 
-    def reading(self, result: ArrayLike) -> Task[None]:
+    def reading(self, result: IndexableArray) -> Task[None]:
         """Take the frames from a finished stack."""
         denoised = stored(result, self.movie)
         for time in self._times:
@@ -117,7 +117,7 @@ class Examination:
 
     def clips(self) -> list[correlations.Clip]:
         """What the tests of correlation look at, once every frame has been seen."""
-        clips = []
+        clips: list[correlations.Clip] = []
         for times in self._clips:
             raw, denoised = np.stack([self._clip_frames[time] for time in times], 2)
             clips += map(correlations.clip_of, raw, denoised)

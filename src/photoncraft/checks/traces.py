@@ -19,8 +19,7 @@ from photoncraft.files import staged
 from photoncraft.progress import Progress, Task
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
+    from photoncraft.data.lazy import IndexableArray
     from photoncraft.inference.denoiser import Denoiser
 
 Pixels = tuple[np.ndarray, np.ndarray]  # rows and columns
@@ -189,7 +188,7 @@ def computed(denoiser: Denoiser, movie: Movie) -> FrameSource:
     return lambda time, region: engine.frame(time, region).values
 
 
-def stored(result: ArrayLike, movie: Movie) -> FrameSource:
+def stored(result: IndexableArray, movie: Movie) -> FrameSource:
     """Denoised frames from a finished result."""
     finished = replace(movie, stack=replace(movie.stack, data=result))
     return lambda time, region: finished.frame(time)[:, *region]

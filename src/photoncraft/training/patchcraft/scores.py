@@ -36,7 +36,7 @@ def automatic_cut(scores: np.ndarray, peak: float) -> float:
     """The lowest s_min at which the mean of what is kept reaches the peak."""
     best_first = np.sort(scores)[::-1]
     running_means = np.cumsum(best_first, dtype="f8") / np.arange(1, len(scores) + 1)
-    kept = max(1, np.count_nonzero(running_means >= peak))
+    kept = max(1, int(np.count_nonzero(running_means >= peak)))
     return float(best_first[kept - 1])
 
 

@@ -23,7 +23,7 @@ def as_stacks(data: ArrayLike | list[ArrayLike]) -> list[Stack]:
     if not data:
         raise InputError("There is no stack to retrain on.")
     if any(len(getattr(item, "shape", ())) == 2 for item in data):
-        return [as_stack(data)]
+        return [as_stack(np.asarray(data))]
     return [as_stack(item) for item in data]
 
 
