@@ -44,6 +44,7 @@ class RetrainingCard(TypedDict):
     verdict: str
     improved: bool
     gain_db: float
+    rising: NotRequired[bool]  # the gain was still growing at the end; older cards lack it
     start: StartingModel
     settings: dict[str, Any]  # those of `craft_pairs` and `retrain`, by name
     noise: list[dict[str, Any]]  # the fields of each `NoiseModel` that the weights have learned
