@@ -1,0 +1,1 @@
+"""The networks, the pooling that stands in front of them, and the model file."""

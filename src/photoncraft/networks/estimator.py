@@ -1,15 +1,17 @@
 """The learned stages of the pipeline: pooling over time, then a network."""
 
+import math
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from photoncraft.networks._kernels import gpu
 from photoncraft.networks._kernels.pooling_cpu import FusedPooling
-from photoncraft.networks.base import Network, Weights
+from photoncraft.networks.base import Config, Network, NetworkStage, Weights
 from photoncraft.networks.pooling import Pooling
 from photoncraft.temporal.rings import Rings
 
@@ -33,11 +35,10 @@ class Estimator(nn.Module):
         self.pooling = pooling
 
     @classmethod
-    def from_weights(cls, kind: type[Network], config: dict[str, Any], weights: Weights) -> Self:
+    def from_weights(cls, kind: type[Network], config: Config, weights: Weights) -> Self:
         """Build one from a model file's arrays. It pools if they include pooling's."""
-        pools_time = any(name.startswith(POOLING_PREFIX) for name in weights)
         with torch.random.fork_rng([]):  # building draws weights, and must spare the user's seed
-            estimator = cls(kind(**config), Pooling() if pools_time else None)
+            estimator = cls(kind(**config), Pooling() if holds_pooling(weights) else None)
         estimator.load_weights(weights)
         return estimator
 
@@ -59,7 +60,7 @@ class Estimator(nn.Module):
     @property
     def multiple(self) -> int:
         """The side of its coarsest pixel, on which a tile must start."""
-        return max(self.network.multiple, Pooling.multiple if self.pools_time else 1)
+        return math.lcm(self.network.multiple, Pooling.multiple if self.pools_time else 1)
 
     def forward(self, frames: Tensor, rings: Rings | None = None) -> Estimate:
         """Denoise photons (batch, channels, Y, X). Each of their planes has its own rings."""
@@ -67,14 +68,15 @@ class Estimator(nn.Module):
 
     def for_inference(self) -> Callable[[Tensor, Rings | None], Estimate]:
         """The fastest form of `forward` on this device, for these weights and no gradients."""
+        if not self.network.fused:
+            return self
         device = next(self.parameters()).device.type
         if device == "cuda":
             return _GraphedEstimator(self)
         if device != "cpu":
             return self
         pooling = FusedPooling(self.pooling) if self.pooling else None
-        network = self.network.for_inference()
-        return lambda frames, rings: _run_stages(pooling, network, frames, rings)
+        return partial(_run_stages, pooling, self.network.for_inference())
 
     def weights(self) -> Weights:
         """The arrays of a model file."""
@@ -101,9 +103,14 @@ class Estimator(nn.Module):
         return self.with_weights(self.weights())
 
 
+def holds_pooling(weights: Weights) -> bool:
+    """Whether a model file's arrays include those of pooling."""
+    return any(name.startswith(POOLING_PREFIX) for name in weights)
+
+
 def _run_stages(
     pooling: PoolingStage | None,
-    network: Callable[[Tensor, Tensor], Tensor],
+    network: NetworkStage,
     frames: Tensor,
     rings: Rings | None,
 ) -> Estimate:
@@ -112,7 +119,9 @@ def _run_stages(
         relative_variance = frames.new_ones(()).expand_as(frames)
     else:
         planes = frames.reshape(-1, 1, *frames.shape[2:])
-        pooled, relative_variance = (part.reshape(frames.shape) for part in pooling(planes, rings))
+        pooled, relative_variance = pooling(planes, rings)
+        pooled = pooled.reshape(frames.shape)
+        relative_variance = relative_variance.reshape(frames.shape)
     return Estimate(network(pooled, relative_variance), relative_variance)
 
 

@@ -1,30 +1,45 @@
-"""A model is a network with its card, and is stored as one safetensors file."""
+"""A model: the weights that denoise, with a name and a card."""
 
 import hashlib
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-
-from photoncraft.errors import InputError
 from photoncraft.files import PathLike, staged
+from photoncraft.networks.card import ModelCard
 from photoncraft.networks.estimator import Estimator
-from photoncraft.networks.registry import NETWORKS
-
-FORMAT_VERSION = 2
+from photoncraft.networks.model_file import model_file_bytes
 
 
 @dataclass(eq=False)
 class Model:
-    """A denoiser's weights, and a `card` that says how they came about (see docs/models.md)."""
+    """A denoiser's weights, and a card that says how they came about.
+
+    Get one from `load_model` or `retrain`, and pass it as `model` to `denoise`.
+
+    Parameters
+    ----------
+    estimator : Estimator
+        The network, and the pooling over time in front of it if there is any.
+    name : str
+        What records, reports and the docks call it.
+    card : dict
+        Plain JSON. "pretraining" has the recipe, data and settings. After retraining,
+        "retraining" has the settings, noise models, verdict, starting model, histogram and curve.
+    path : pathlib.Path or None
+        Where it was last saved or loaded.
+
+    Examples
+    --------
+    >>> import photoncraft as pc
+    >>> model = pc.load_model("trdpd")
+    >>> model.card["pretraining"]["data"]
+    ['bsd400', 'cells']
+    """
 
     estimator: Estimator = field(repr=False)
     name: str
-    card: dict[str, Any] = field(default_factory=dict, repr=False)
-    path: Path | None = None  # where it was last saved or loaded
+    card: ModelCard = field(default_factory=lambda: ModelCard(), repr=False)
+    path: Path | None = None
 
     @property
     def channels(self) -> int:
@@ -43,56 +58,85 @@ class Model:
 
     @property
     def verdict(self) -> str:
-        """What retraining achieved, in one sentence. Empty for a model that was not retrained."""
-        return self.card.get("retraining", {}).get("verdict", "")
+        """What retraining achieved.
+
+        Returns
+        -------
+        str
+            One sentence, or nothing for a model that was not retrained.
+
+        Examples
+        --------
+        >>> import photoncraft as pc
+        >>> pc.load_model("trdpd").verdict
+        ''
+        """
+        retraining = self.card.get("retraining")
+        return retraining.get("verdict", "") if retraining else ""
 
     @property
     def weights_hash(self) -> str:
-        """SHA-256 over the name and little-endian float32 values of each array, in order of name."""
+        """What identifies these weights, whatever the model's name and card.
+
+        Returns
+        -------
+        str
+            The hexadecimal SHA-256 of each array's name and little-endian float32 values, in
+            order of name.
+
+        Examples
+        --------
+        >>> import photoncraft as pc
+        >>> pc.load_model("trdpd").weights_hash == pc.load_model("unet").weights_hash
+        False
+        """
         digest = hashlib.sha256()
         for name, values in sorted(self.estimator.weights().items()):
-            digest.update(name.encode() + values.numpy(force=True).astype("<f4").tobytes())
+            digest.update(name.encode())
+            digest.update(values.numpy(force=True).astype("<f4").tobytes())
         return digest.hexdigest()
 
     def to_bytes(self) -> bytes:
-        network = self.estimator.network
-        config = network.config() | {"pooling": self.pools_time}
-        header = {"format": FORMAT_VERSION, "architecture": network.architecture, "config": config}
-        arrays = {
-            name: values.cpu().contiguous() for name, values in self.estimator.weights().items()
-        }
-        return save(arrays, {"photoncraft": json.dumps(header | {"card": self.card})})
+        """The contents of the file that `save` writes.
+
+        Returns
+        -------
+        bytes
+            A safetensors file.
+
+        Examples
+        --------
+        >>> import photoncraft as pc
+        >>> import safetensors.numpy
+        >>> safetensors.numpy.load(pc.load_model("trdpd").to_bytes())["diffusion.kernels"].shape
+        (8, 3, 24, 5, 5)
+        """
+        return model_file_bytes(self.estimator, self.card)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the weights and the card as one file, which every later release opens.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, by custom ending in ".safetensors". It appears only once it is whole.
+        overwrite : bool
+            Whether a file of that name may be replaced.
+
+        Raises
+        ------
+        InputError
+            If the file exists and `overwrite` is false.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import photoncraft as pc
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     pc.load_model("trdpd").save(f"{folder}/scope.safetensors")
+        ...     print(pc.load_model(f"{folder}/scope.safetensors").name)
+        scope
+        """
         with staged(Path(path), overwrite=overwrite) as draft:
             draft.write_bytes(self.to_bytes())
         self.path = Path(path)
-
-
-def read_model(path: Path) -> Model:
-    try:
-        with safe_open(path, "pt") as file:
-            text, arrays = (
-                (file.metadata() or {}).get("photoncraft"),
-                {k: file.get_tensor(k) for k in file.keys()},
-            )  # noqa: SIM118
-    except (SafetensorError, OSError) as error:
-        raise InputError(
-            f"{path} is cut short, or is not a model file ({error}). Copy it again."
-        ) from error
-    if text is None:
-        raise InputError(f"{path} holds another program's weights, not a Photoncraft model.")
-    try:
-        header = json.loads(text)
-        if header["format"] > FORMAT_VERSION or header["architecture"] not in NETWORKS:
-            raise InputError(f"{path} was saved by a newer Photoncraft. Upgrade to open it.")
-        config = {name: value for name, value in header["config"].items() if name != "pooling"}
-        estimator = Estimator.from_weights(NETWORKS[header["architecture"]], config, arrays)
-        card = {**header["card"]}
-    except (KeyError, TypeError, json.JSONDecodeError, RuntimeError) as error:
-        raise InputError(
-            f"{path} is damaged: its weights and its description do not agree."
-        ) from error
-    if not all(values.isfinite().all() for values in arrays.values()):
-        raise InputError(f"{path} is damaged: some of its weights are not numbers.")
-    return Model(estimator.eval(), path.stem, card, path)

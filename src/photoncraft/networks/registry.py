@@ -1,4 +1,7 @@
-"""Every kind of network, by its name in a model file."""
+"""Every kind of network, by its name in a model file.
+
+Listing a `Network` here is all that it needs to be pooled, run, retrained, saved and loaded.
+"""
 
 from photoncraft.networks.base import Network
 from photoncraft.networks.cnn import DnCNN, UNet

@@ -1,68 +1,102 @@
-"""Judging texture: for each place and scale, how much more or less noise the diffusion should assume.
+"""Judging texture: how much more or less noise the diffusion should assume, by place and scale.
 
-The paper's models each know their peak, and so how far detail stands above the noise. This stands in for that.
+The paper's models each know their peak, and so how far detail stands above the noise. This stands
+in for that. The constants here are part of the trained weights: changing one needs a new model.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
-import torch
+import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from photoncraft.networks.pooling import WIDTH
+from photoncraft.networks.dilated import DilatedNetwork
 from photoncraft.planes import mirror
 
-CELL, FEATURES = 4, 8
+BLOCK_SIDE = 4  # texture is judged on blocks of pixels that two Haar steps reduce to one
+HAAR_BANDS = 5  # fine across, down and diagonal; coarse straight and diagonal
+FEATURE_COUNT = HAAR_BANDS + 3  # and the block against its surroundings, brightness and variance
+DARK_PHOTONS = 0.1  # added to a block's brightness, so that darkness has some variance
+LEAST_POWER = 1e-4  # of the variance; it keeps the gradient of a square root finite
+
+Array = TypeVar("Array", Tensor, np.ndarray)
 
 
-def features(bands: list[Any], mean: Any, surroundings: Any, share: Any) -> list[Any]:
-    """From each cell's power in five bands and its mean, that of the 3 x 3 cells round it, and its share.
+def block_features(
+    powers: Sequence[Array], mean: Array, surroundings: Array, relative_variance: Array
+) -> list[Array]:
+    """What the network is told about each block, each feature brought to order one.
 
-    It takes tensors or NumPy arrays alike.
+    Parameters
+    ----------
+    powers : sequence of arrays
+        The power in each Haar band, scaled so that for white noise it is the variance.
+    mean, surroundings : array
+        The mean of the block, and of the 3 x 3 blocks round it.
+    relative_variance : array
+        The block's variance over its mean.
     """
-    photons = mean.clip(0) / share + 0.1
-    variance, root = photons * share**2, photons**0.25
-    amplitudes = [
-        (band / variance + 1e-4) ** 0.5 for band in (*bands, (CELL * (mean - surroundings)) ** 2)
-    ]
-    return [
-        *(4 * x / (2 + x) - 1 for x in amplitudes),
-        2 * (root - 2) / (root + 2),
-        2 * share**0.25 - 1.5,
-    ]
+    pooled_photons = mean.clip(0) / relative_variance + DARK_PHOTONS
+    variance = pooled_photons * relative_variance**2
+    features = [_amplitude_feature(power, variance) for power in powers]
+    features.append(_amplitude_feature((BLOCK_SIDE * (mean - surroundings)) ** 2, variance))
+    root = pooled_photons**0.25
+    features.append(2 * (root - 2) / (root + 2))
+    features.append(2 * relative_variance**0.25 - 1.5)
+    return features
 
 
-def factor(answer: Any) -> Any:
-    """From 1/9 to 9, and 1 at zero."""
-    bounded = answer / (2 + abs(answer))
+def _amplitude_feature(power: Array, variance: Array) -> Array:
+    sigmas = (power / variance + LEAST_POWER) ** 0.5
+    return 4 * sigmas / (2 + sigmas) - 1
+
+
+def variance_factor(output: Array) -> Array:
+    """Turn the network's output into a factor from 1/9 to 9, which is 1 at zero."""
+    bounded = output / (2 + abs(output))
     return ((2 + bounded) / (2 - bounded)) ** 2
 
 
-class Texture(nn.Module):
+class Texture(DilatedNetwork):
+    """Scales the noise that each scale of the diffusion assumes. Untrained, it changes nothing."""
+
     def __init__(self, scales: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(FEATURES, WIDTH, 3, padding=1)
-        self.near = nn.Conv2d(WIDTH, WIDTH, 3, padding=2, dilation=2)
-        self.far = nn.Conv2d(WIDTH, WIDTH, 3, padding=4, dilation=4)
-        self.last = nn.Conv2d(WIDTH, scales, 1)
-        for weights in self.last.parameters():  # it starts by changing nothing
+        super().__init__(FEATURE_COUNT, scales, last_size=1)
+        for weights in self.last.parameters():
             nn.init.zeros_(weights)
 
-    def forward(self, frames: Tensor, share: Tensor) -> Tensor:
-        """The share to assume at each scale, (batch, scales, Y, X). Sides are multiples of CELL."""
-        halved, *fine = _haar(frames)
-        mean, across, down, diagonal = _haar(halved)
-        bands = [*(F.avg_pool2d(band, 2) for band in fine), 2 * (across + down), 4 * diagonal]
-        surroundings = F.avg_pool2d(mirror(mean, 1, 1, 1, 1), 3, 1)
-        inputs = torch.cat(features(bands, mean, surroundings, F.avg_pool2d(share, CELL)), 1)
-        hidden = self.first(inputs.contiguous(memory_format=torch.channels_last)).relu()
-        hidden = hidden + self.near(hidden).relu()
-        answer = self.last(hidden + self.far(hidden).relu()).contiguous()
-        return share * F.interpolate(factor(answer), scale_factor=CELL)
+    def forward(self, frames: Tensor, relative_variance: Tensor) -> Tensor:
+        """The relative variance to assume, (batch, scales, Y, X). The sides are whole blocks."""
+        fine = _haar(frames)
+        coarse = _haar(fine.mean)
+        powers = [F.avg_pool2d(power, 2) for power in (fine.across, fine.down, fine.diagonal)]
+        # The coarse step sees means of four pixels, which have a quarter of the variance.
+        powers += [2 * (coarse.across + coarse.down), 4 * coarse.diagonal]
+        surroundings = F.avg_pool2d(mirror(coarse.mean, 1, 1, 1, 1), 3, stride=1)
+        block_variance = F.avg_pool2d(relative_variance, BLOCK_SIDE)
+        outputs = self.run_layers(block_features(powers, coarse.mean, surroundings, block_variance))
+        return relative_variance * F.interpolate(variance_factor(outputs), scale_factor=BLOCK_SIDE)
 
 
-def _haar(planes: Tensor) -> tuple[Tensor, ...]:
-    """Of each 2 x 2 pixels: the mean, and the power of the three differences, which for white noise is its variance."""
-    a, b, c, d = F.pixel_unshuffle(planes, 2).split(1, 1)
-    differences = a - b + (c - d), a - c + (b - d), a - b - (c - d)
-    return (a + b + c + d) / 4, *(difference.square() / 4 for difference in differences)
+class _HaarStep(NamedTuple):
+    """Of each 2 x 2 pixels: the mean, and three powers that for white noise are its variance."""
+
+    mean: Tensor
+    across: Tensor
+    down: Tensor
+    diagonal: Tensor
+
+
+def _haar(planes: Tensor) -> _HaarStep:
+    top_left, top_right, bottom_left, bottom_right = F.pixel_unshuffle(planes, 2).split(1, dim=1)
+    top = top_left - top_right
+    bottom = bottom_left - bottom_right
+    left = top_left - bottom_left
+    right = top_right - bottom_right
+    return _HaarStep(
+        mean=(top_left + top_right + bottom_left + bottom_right) / 4,
+        across=(top + bottom).square() / 4,
+        down=(left + right).square() / 4,
+        diagonal=(top - bottom).square() / 4,
+    )

@@ -1,105 +1,148 @@
 """TRDPD: trained reaction-diffusion for Poisson noise."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from photoncraft.errors import InputError
 from photoncraft.networks import diffusion
 from photoncraft.networks._kernels import diffusion_cpu, gpu
 from photoncraft.networks._kernels.texture_cpu import FusedTexture
 from photoncraft.networks._kernels.threads import parallel
-from photoncraft.networks.base import Network
-from photoncraft.networks.diffusion import Weights
-from photoncraft.networks.diffusion_weights import DiffusionWeights, untrained
-from photoncraft.networks.texture import CELL, Texture
+from photoncraft.networks.base import Config, Network, NetworkStage, Weights, check_size
+from photoncraft.networks.diffusion_weights import TrainableWeights, untrained
+from photoncraft.networks.texture import BLOCK_SIDE, Texture
 from photoncraft.planes import grow_to_multiple
+
+# Well past the largest shipped models (7 x 7, 8 stages, 3 scales), and still only 12 MB of weights.
+FILTER_SIZES = range(3, 12, 2)
+STAGE_COUNTS = range(1, 33)
+SCALE_COUNTS = range(1, 6)
+HIGHEST_LEVEL = 1e9  # photons
 
 
 class Trdpd(Network):
-    """One scale, a constant `level` (half the peak) and neither small network give the paper's model."""
+    """Stages of learned diffusion, each followed by a step back towards the photons.
+
+    Parameters
+    ----------
+    size, filters : int
+        The side of a filter, and their number at each stage and scale.
+    stages, scales : int
+        The number of steps, and of levels in the pyramid. The paper's model has one scale.
+    level : float or None
+        The photons that set the noise everywhere (in the paper, half the peak). With None the
+        local mean does, so that one model serves any light.
+    texture : bool
+        Whether a small network adjusts that noise to the local texture.
+    """
 
     architecture = "trdpd"
     description = "trained reaction-diffusion for Poisson noise"
     halo = 64
 
     def __init__(
-        self, size: int, filters: int, stages: int, scales: int, level: float | None,
+        self,
+        size: int,
+        filters: int,
+        stages: int,
+        scales: int,
+        level: float | None,
         texture: bool = False,
-    ) -> None:  # fmt: skip
+    ) -> None:
+        check_size("size", size, FILTER_SIZES)
+        check_size("filters", filters, range(1, size * size))  # no more are independent
+        check_size("stages", stages, STAGE_COUNTS)
+        check_size("scales", scales, SCALE_COUNTS)
+        if level is not None and not 0 < level < HIGHEST_LEVEL:
+            raise InputError(f"level must lie between 0 and {HIGHEST_LEVEL:g} photons.")
         super().__init__()
         self.level = level
         self.conserves_photons = level is None
-        self.multiple = max(1 << (scales - 1), CELL if texture else 1)
-        self.diffusion = DiffusionWeights(untrained(size, filters, stages, scales))
+        self.multiple = max(2 ** (scales - 1), BLOCK_SIDE if texture else 1)
+        self.diffusion = TrainableWeights(untrained(size, filters, stages, scales))
         self.texture = Texture(scales) if texture else None
-        self.fused = True  # False runs the plain torch definition, for tests and benchmarks
 
-    def config(self) -> dict[str, Any]:
-        stages, scales, filters, size, _ = self.diffusion.kernels.shape
-        shape = {"size": size, "filters": filters, "stages": stages, "scales": scales}
-        return shape | {"level": self.level, "texture": self.texture is not None}
+    def config(self) -> Config:
+        """The constructor's arguments."""
+        sizes = self.sizes_in(self.state_dict())
+        return sizes | {"level": self.level, "texture": self.texture is not None}
 
-    def weights(self) -> dict[str, Tensor]:
-        arrays = {
-            f"diffusion.{name}": value.detach()
-            for name, value in self.diffusion()._asdict().items()
-        }
-        return arrays | {
-            name: value
-            for name, value in self.state_dict().items()
-            if not name.startswith("diffusion.")
-        }
+    @classmethod
+    def sizes_in(cls, weights: Weights) -> Config:
+        """The sizes that the array of filters has."""
+        stages, scales, filters, size, _ = weights["diffusion.kernels"].shape
+        return {"size": size, "filters": filters, "stages": stages, "scales": scales}
 
-    def load_weights(self, weights: dict[str, Tensor]) -> None:
-        changes = {
-            name: torch.zeros_like(value)
-            for name, value in self.diffusion.named_parameters("diffusion")
-        }
-        self.load_state_dict(weights | changes)
+    def weights(self) -> Weights:
+        """The arrays of a model file, with what training has changed folded in."""
+        present = self.diffusion()._asdict()
+        arrays = {f"diffusion.{name}": values.detach() for name, values in present.items()}
+        if self.texture:
+            arrays |= self.texture.state_dict(prefix="texture.")
+        return arrays
+
+    def load_weights(self, weights: Weights) -> None:
+        """Take these as the base weights, with no changes to them."""
+        changes = self.diffusion.named_parameters(prefix="diffusion")
+        no_changes = {name: torch.zeros_like(values) for name, values in changes}
+        self.load_state_dict(weights | no_changes)
 
     def forward(self, photons: Tensor, relative_variance: Tensor) -> Tensor:
+        """Denoise (batch, 1, Y, X) of any size."""
         height, width = photons.shape[2:]
         photons = grow_to_multiple(photons, self.multiple)
         relative_variance = grow_to_multiple(relative_variance, self.multiple)
-        assumed = self.texture(photons, relative_variance) if self.texture else relative_variance
-        return self._diffuse(photons, assumed, self.diffusion())[..., :height, :width]
+        if self.texture:
+            relative_variance = self.texture(photons, relative_variance)
+        return self._diffuse(photons, relative_variance)[..., :height, :width]
 
-    def _diffuse(self, frames: Tensor, share: Tensor, weights: Weights) -> Tensor:
-        if self.fused and frames.device.type == "cpu":
-            return diffusion_cpu.diffuse(frames, share, weights, self.level)
-        flux = gpu.flux_for(frames.device) if self.fused else diffusion.flux
-        return diffusion.diffuse(frames, share, weights, self.level, flux)
+    def _diffuse(self, photons: Tensor, relative_variance: Tensor) -> Tensor:
+        weights = self.diffusion()
+        if self.fused and photons.is_cpu:
+            return diffusion_cpu.diffuse(photons, relative_variance, weights, self.level)
+        flux = gpu.flux_for(photons.device) if self.fused else diffusion.flux
+        return diffusion.diffuse(photons, relative_variance, weights, self.level, flux)
 
-    def for_inference(self) -> Callable[[Tensor, Tensor], Tensor]:
-        return _CpuInference(self) if self.fused and self.diffusion.kernels.is_cpu else self
+    def for_inference(self) -> NetworkStage:
+        """On a CPU, the fused kernels with the weights packed once."""
+        if self.fused and self.diffusion.kernels.is_cpu:
+            return _CpuInference(self)
+        return self
 
 
 class _CpuInference:
     """Each core takes whole frames where there are several, and a band of rows of a single one."""
 
     def __init__(self, network: Trdpd) -> None:
-        self.multiple = network.multiple
-        self.texture = network.texture and FusedTexture(network.texture)
-        self.diffusion = diffusion_cpu.FusedDiffusion(network.diffusion(), network.level)
+        self._multiple = network.multiple
+        self._texture = FusedTexture(network.texture) if network.texture else None
+        self._diffusion = diffusion_cpu.FusedDiffusion(network.diffusion(), network.level)
 
     def __call__(self, photons: Tensor, relative_variance: Tensor) -> Tensor:
-        out = np.empty(photons.shape, "f4")
-        height, width = photons.shape[2:]
-        spare = ((0, -height % self.multiple), (0, -width % self.multiple))
-
-        def grown(plane: np.ndarray) -> np.ndarray:
-            return np.ascontiguousarray(
-                np.pad(plane, spare, "symmetric") if np.any(spare) else plane
-            )
+        frames = photons.numpy()[:, 0]
+        variances = relative_variance.numpy()[:, 0]
+        out = np.empty(photons.shape, np.float32)
 
         def denoise(index: int) -> None:
-            frame = grown(photons.numpy()[index, 0])
-            variance = grown(relative_variance.numpy()[index, 0])
-            assumed = self.texture.run(frame, variance) if self.texture else variance[None]
-            out[index, 0] = self.diffusion.run(frame, assumed)[:height, :width]
+            out[index, 0] = self._denoise(frames[index], variances[index])
 
-        parallel(denoise, range(len(photons)))
+        parallel(denoise, range(len(frames)))
         return torch.from_numpy(out)
+
+    def _denoise(self, frame: np.ndarray, relative_variance: np.ndarray) -> np.ndarray:
+        height, width = frame.shape
+        frame = self._grown(frame)
+        relative_variance = self._grown(relative_variance)
+        if self._texture:
+            assumed_variance = self._texture.run(frame, relative_variance)
+        else:
+            assumed_variance = relative_variance[None]
+        return self._diffusion.run(frame, assumed_variance)[:height, :width]
+
+    def _grown(self, plane: np.ndarray) -> np.ndarray:
+        """As `grow_to_multiple`, and contiguous."""
+        padding = [(0, -side % self._multiple) for side in plane.shape]
+        if np.any(padding):
+            plane = np.pad(plane, padding, "symmetric")
+        return np.ascontiguousarray(plane)

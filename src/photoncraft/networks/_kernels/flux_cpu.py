@@ -1,226 +1,267 @@
-"""Filter, look up and fold, a cache-sized chunk at a time: the CPU form of `diffusion.flux`, and its gradient.
+"""`diffusion.flux` on the CPU, and its gradient: filter, look up and fold, a chunk at a time.
 
-Planes are flat, so loops are long whatever the image's width. Position q stands for the window whose top left corner
-is q. Windows that wrap round a row's end compute rubbish, which lands only in the margin that callers cut off.
+A place in a flat plane stands for the window whose top left corner it is. Windows that wrap round a
+row's end compute rubbish, which lands only in the margin that callers cut off.
+
+The work on one chunk is kept in `rows`, which has `ROW_LENGTH` floats for each filter.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from photoncraft.networks._kernels import simd
-from photoncraft.networks._kernels.simd import LANES, load, store
-from photoncraft.networks._kernels.threads import inlined, kernel
+from photoncraft.networks._kernels.compiler import (
+    Flat,
+    Floats,
+    Offsets,
+    StaticCount,
+    inlined,
+    kernel,
+    static_count,
+    unsigned,
+)
+from photoncraft.networks._kernels.simd import LANES, SLACK, load, store
+from photoncraft.networks.diffusion import KNOTS, SEGMENTS
 
-SEGMENTS = 32
-GROUP = 6  # filters that share each load; their sums just fill the AVX2 registers
-CHUNK = 192
-SLACK = 2 * LANES  # spare floats at the end of every flat plane
-ROW = LANES + CHUNK  # a filter's responses to one chunk, led by the end of the chunk before
-_GROUP_ZEROS = (0.0,) * GROUP
+FILTER_GROUP = 6  # filters that share each load; their sums just fill the AVX2 registers
+CHUNK = 192  # windows at a time, whose responses then stay in the first-level cache
+ROW_LENGTH = LANES + CHUNK  # the chunk is led by the end of the one before, which `_fold` reads
+MIDDLE_KNOT = SEGMENTS // 2  # that of a response of zero
+LINE_FLOATS = 2 * SEGMENTS  # for one filter
+BIN_COPIES = 4  # of a table's gradient, so that neighbours in one segment do not wait in line
+CACHE_LINE_BYTES = 64
+_ONE_GROUP = static_count(FILTER_GROUP)
+
+Segments = NDArray[np.int32]  # for each window of a chunk, where its response falls in a table
 
 
-class Bank(NamedTuple):
-    """One stage's weights, in the order that the kernels read them. The first axis is the scale."""
+class PackedFilters(NamedTuple):
+    """One stage's kernels and tables, in the order that they are read. Each is (scale, flat)."""
 
-    filters: np.ndarray  # (group, tap, filter in group)
-    folds: np.ndarray  # (filter, column, row)
-    lines: np.ndarray  # (filter, segment, 2): the intercept and slope of each segment of a table
+    forward: Floats  # (group, tap, filter in group)
+    backward: Floats  # (filter, column, row), for folding
+    lines: Floats  # (filter, segment, 2): the intercept and slope of each segment of a table
 
 
-def pack(kernels: np.ndarray, tables: np.ndarray) -> list[Bank]:
-    """From (stage, scale, filter, k, k) and (stage, scale, filter, knot), a bank for each stage."""
-    stages, scales, count, size, _ = kernels.shape
-    spare = [(0, 0), (0, 0), (0, -count % GROUP)]
-    kernels, tables = (
-        np.pad(kernels, [*spare, (0, 0), (0, 0)]),
-        np.pad(tables, [*spare, (0, 0)]).astype("f8"),
-    )
-    slopes = np.diff(tables)
-    lines = np.stack(
-        [tables[..., :-1] + (SEGMENTS // 2 - np.arange(SEGMENTS)) * slopes, slopes * SEGMENTS / 2],
-        -1,
-    )
-    parts = (
-        kernels.reshape(stages, scales, -1, GROUP, size * size).swapaxes(-1, -2),
-        kernels.swapaxes(-1, -2),
-        lines,
-    )
-    flat = [np.ascontiguousarray(part, "f4").reshape(stages, scales, -1) for part in parts]
-    return [Bank(*stage) for stage in zip(*flat, strict=True)]
+def pack(kernels: Floats, tables: Floats) -> list[PackedFilters]:
+    """Reorder the arrays of `DiffusionWeights`, stage by stage. Blank filters fill the groups."""
+    stages, scales, filters, size, _ = kernels.shape
+    blanks = [(0, 0), (0, 0), (0, -filters % FILTER_GROUP)]
+    kernels = np.pad(kernels, [*blanks, (0, 0), (0, 0)])
+    knots = np.pad(tables, [*blanks, (0, 0)]).astype(np.float64)
+
+    # Lines are in terms of the squashed response, which runs from -1 to 1.
+    rises = np.diff(knots)
+    intercepts = knots[..., :-1] + (MIDDLE_KNOT - np.arange(SEGMENTS)) * rises
+    lines = np.stack([intercepts, rises * MIDDLE_KNOT], axis=-1)
+
+    groups = kernels.reshape(stages, scales, -1, FILTER_GROUP, size * size)
+    parts = (groups.swapaxes(-1, -2), kernels.swapaxes(-1, -2), lines)
+    flat = [np.ascontiguousarray(part, np.float32).reshape(stages, scales, -1) for part in parts]
+    return [PackedFilters(*stage) for stage in zip(*flat, strict=True)]
+
+
+def packed_gradients(shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """Zeros (stage, scale, flat) for `flux_backward` to add to, for kernels of this shape."""
+    stages, scales, filters, size, _ = shape
+    filters += -filters % FILTER_GROUP
+    d_filters = np.zeros((stages, scales, filters * size * size * LANES), np.float32)
+    d_lines = np.zeros((stages, scales, filters * BIN_COPIES * LINE_FLOATS), np.float32)
+    return d_filters, d_lines
+
+
+def unpack_gradients(
+    d_filters: Floats, d_lines: Floats, shape: tuple[int, ...]
+) -> tuple[Floats, Floats]:
+    """The adjoint of `pack`: the gradients for the kernels, of this shape, and the tables."""
+    stages, scales, filters, size, _ = shape
+    by_lane = d_filters.reshape(stages, scales, -1, size, size, LANES)
+    d_kernels = by_lane @ np.ones(LANES, np.float32)  # faster than a sum along the last axis
+
+    by_copy = d_lines.reshape(stages, scales, -1, BIN_COPIES, SEGMENTS, 2)
+    d_intercepts, d_slopes = np.moveaxis(by_copy.sum(3), -1, 0)
+    to_middle = MIDDLE_KNOT - np.arange(SEGMENTS, dtype=np.float32)
+    d_rises = to_middle * d_intercepts + MIDDLE_KNOT * d_slopes
+    d_tables = np.zeros((*d_rises.shape[:-1], KNOTS), np.float32)
+    d_tables[..., :-1] = d_intercepts - d_rises
+    d_tables[..., 1:] += d_rises
+    return d_kernels[:, :, :filters], d_tables[:, :, :filters]
 
 
 @kernel
-def _offsets(count: int, step: int, inner_count: int, inner_step: int) -> np.ndarray:
+def _grid(count: int, step: int, inner_count: int, inner_step: int) -> Offsets:
     offsets = np.empty(count * inner_count, np.int64)
-    for i in range(count):
-        for j in range(inner_count):
-            offsets[i * inner_count + j] = i * step + j * inner_step
+    for outer in range(count):
+        for inner in range(inner_count):
+            offsets[outer * inner_count + inner] = outer * step + inner * inner_step
     return offsets
 
 
 @inlined
-def aligned(length: int) -> np.ndarray:
+def _aligned(length: int) -> Flat:
     """Uninitialised floats that start on a cache line."""
     spacious = np.empty(length + LANES, np.float32)
-    skip = -np.int64(spacious.ctypes.data) % 64 // 4
+    skip = -np.int64(spacious.ctypes.data) % CACHE_LINE_BYTES // spacious.itemsize
     return spacious[skip : skip + length]
 
 
 @kernel
 def _respond(
-    plane: np.ndarray, start: int, length: int, taps: np.ndarray, filters: np.ndarray, out: Any
+    plane: Flat, start: int, length: int, taps: Offsets, filters: Flat, rows: Flat
 ) -> None:
-    for q in range(0, length, LANES):
-        for group in range(len(filters) // (GROUP * len(taps))):
+    """Put each filter's responses to a chunk of windows in its row."""
+    for at in range(0, length, LANES):
+        for group in range(len(filters) // (FILTER_GROUP * len(taps))):
+            first = group * FILTER_GROUP
             sums = simd.weighted_sums(
-                _GROUP_ZEROS, plane, start + q, taps, filters, group * GROUP * len(taps)
+                _ONE_GROUP, plane, start + at, taps, filters, first * len(taps)
             )
-            simd.store_rows(out, group * GROUP * ROW + LANES + q, ROW, sums)
+            simd.store_rows(rows, first * ROW_LENGTH + LANES + at, ROW_LENGTH, sums)
 
 
 @inlined
-def _squash(responses: Any, row: int, s: Any, start: int, length: int, segments: Any) -> None:
-    """Turn z into z / (|z| + s) in place, and note the table's segment for each."""
-    for q in range(0, length, LANES):
-        z = load(responses, row + q)
-        squashed = z / (simd.magnitude(z) + load(s, start + q))
-        store(responses, row + q, squashed)
-        position = squashed * (SEGMENTS // 2) + SEGMENTS // 2
-        simd.store_whole_part(segments, q, simd.at_most(simd.at_least(position, 0), SEGMENTS - 0.5))
+def _squash(rows: Flat, row: int, sigma: Flat, start: int, length: int, segments: Segments) -> None:
+    """Turn a row's responses z into z / (|z| + sigma), and note the table's segment for each."""
+    for at in range(0, length, LANES):
+        response = load(rows, row + at)
+        squashed = response / (simd.magnitude(response) + load(sigma, start + at))
+        store(rows, row + at, squashed)
+        position = squashed * MIDDLE_KNOT + MIDDLE_KNOT
+        position = simd.at_most(simd.at_least(position, 0), SEGMENTS - 0.5)
+        simd.store_whole_part(segments, at, position)
 
 
 @kernel
 def _fold(
-    zeros: Any, rows: Any, length: int, reads: Any, folds: Any, out: Any, start: int, width: int
+    size: StaticCount,
+    rows: Flat,
+    start: int,
+    length: int,
+    taps: Offsets,
+    filters: Flat,
+    out: Flat,
+    stride: int,
 ) -> None:
-    for q in range(0, length, LANES):
-        sums = simd.weighted_sums(zeros, rows, LANES + q, reads, folds, 0)
-        for i in range(len(zeros)):  # one at a time: in a narrow plane these overlap
-            store(out, start + q + i * width, load(out, start + q + i * width) + sums[i])
-    for row in range(0, len(rows), ROW):
+    """The adjoint of `_respond`: spread the rows over their windows, and add that to `out`."""
+    for at in range(0, length, LANES):
+        sums = simd.weighted_sums(size, rows, LANES + at, taps, filters, 0)
+        for y in range(len(size)):  # one at a time: in a narrow plane these overlap
+            target = start + at + y * stride
+            store(out, target, load(out, target) + sums[y])
+    for row in range(0, len(rows), ROW_LENGTH):  # this chunk's end leads the next one
         store(rows, row, load(rows, row + length))
 
 
 @kernel
 def flux(
-    zeros: Any, padded: Any, s: Any, height: int, width: int, bank: Bank, scale: int
-) -> np.ndarray:
-    """The flux, laid out as `padded` and valid inside its margin. `zeros` is a tuple as long as a filter is wide."""
-    size, lines = len(zeros), bank.lines[scale]
-    count, positions = len(lines) // (2 * SEGMENTS), (height - size + 1) * width
-    taps, reads = _offsets(size, width, size, 1), _offsets(count, ROW, size, -1)
-    out, responses, segments = (
-        np.zeros(len(padded), np.float32),
-        aligned(count * ROW),
-        np.empty(CHUNK, np.int32),
-    )
-    responses.fill(0)
-    for start in range(0, positions, CHUNK):
-        length = min(CHUNK, positions - start)
-        _respond(padded, start, length, taps, bank.filters[scale], responses)
-        for index in range(count):
-            row = index * ROW + LANES
-            _squash(responses, row, s, start, length, segments)
-            for q in range(0, length, LANES):
-                intercept, slope = simd.look_up_pairs(lines, index * 2 * SEGMENTS, segments, q)
-                store(
-                    responses,
-                    row + q,
-                    load(s, start + q) * (intercept + slope * load(responses, row + q)),
-                )
-        _fold(zeros, responses, length, reads, bank.folds[scale], out, start, width)
+    size: StaticCount, padded: Flat, sigma: Flat, stride: int, filters: PackedFilters, scale: int
+) -> Flat:
+    """The flux for filters of this size, laid out as `padded` and valid inside its margin."""
+    lines = filters.lines[scale]
+    count = len(lines) // LINE_FLOATS
+    windows = len(padded) - SLACK - (len(size) - 1) * stride
+    taps = _grid(len(size), stride, len(size), 1)
+    fold_taps = _grid(count, ROW_LENGTH, len(size), -1)
+    out = np.zeros(len(padded), np.float32)
+    segments = np.empty(CHUNK, np.int32)
+    rows = _aligned(count * ROW_LENGTH)
+    rows.fill(0)
+    for start in range(0, windows, CHUNK):
+        length = min(CHUNK, windows - start)
+        _respond(padded, start, length, taps, filters.forward[scale], rows)
+        for number in range(count):
+            row = number * ROW_LENGTH + LANES
+            _squash(rows, row, sigma, start, length, segments)
+            for at in range(0, length, LANES):
+                intercept, slope = simd.look_up_pairs(lines, number * LINE_FLOATS, segments, at)
+                influence = load(sigma, start + at) * (intercept + slope * load(rows, row + at))
+                store(rows, row + at, influence)
+        _fold(size, rows, start, length, fold_taps, filters.backward[scale], out, stride)
     return out
 
 
 @kernel
-def _correlate_rows(rows: Any, plane: Any, start: int, length: int, taps: Any, totals: Any) -> None:
-    """Add each row's product with the plane at each tap to totals (filter, tap, lane)."""
+def _correlate_rows(
+    rows: Flat, plane: Flat, start: int, length: int, taps: Offsets, totals: Flat
+) -> None:
+    """Add each row's product with the plane at each tap to `totals` (filter, tap, lane)."""
     stride = len(taps) * LANES
-    for first in range(0, len(rows) // ROW, GROUP):
+    for first in range(0, len(rows) // ROW_LENGTH, FILTER_GROUP):
+        row = first * ROW_LENGTH + LANES
         for tap in range(len(taps)):
-            at, source = first * stride + tap * LANES, start + taps[tap]
-            sums = simd.add_products(simd.splat(_GROUP_ZEROS), simd.splat(1), totals, at, stride)
-            for q in range(0, length, LANES):
-                sums = simd.add_products(
-                    sums, load(plane, source + q), rows, first * ROW + LANES + q, ROW
-                )
-            simd.store_rows(totals, at, stride, sums)
+            target = first * stride + tap * LANES
+            source = start + taps[tap]
+            sums = simd.add_products(simd.zeros(_ONE_GROUP), simd.splat(1), totals, target, stride)
+            for at in range(0, length, LANES):
+                sums = simd.add_products(sums, load(plane, source + at), rows, row + at, ROW_LENGTH)
+            simd.store_rows(totals, target, stride, sums)
+
+
+@inlined
+def _add_to_bins(d_lines: Flat, number: int, segments: Segments, pairs: Flat, length: int) -> None:
+    """Add each window's pair to its segment in `d_lines` (filter, copy, segment, 2)."""
+    for at in range(0, length, BIN_COPIES):
+        for copy in range(BIN_COPIES):
+            bins = (number * BIN_COPIES + copy) * LINE_FLOATS
+            segment = segments[unsigned(at + copy)]
+            simd.add_pair(d_lines, bins + 2 * segment, pairs, 2 * (at + copy))
 
 
 @kernel
 def flux_backward(
-    zeros: Any, padded: Any, s: Any, height: int, width: int, bank: Bank, scale: int, d_out: Any, d_filters: Any,
-    d_lines: Any,
-) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """Gradients for `padded` and `s`, given `d_out` (zero in its margin). Adds to those of the weights."""
-    size, lines = len(zeros), bank.lines[scale]
-    count, positions = len(lines) // (2 * SEGMENTS), (height - size + 1) * width
-    taps, reads = _offsets(size, width, size, 1), _offsets(count, ROW, size, -1)
-    d_padded, d_s = np.zeros(len(padded), np.float32), np.zeros(len(padded), np.float32)
-    responses, d_responses, segments = (
-        aligned(count * ROW),
-        aligned(count * ROW),
-        np.empty(CHUNK, np.int32),
-    )
-    d_responses.fill(0)
-    d_pairs = aligned(2 * CHUNK)
-    for start in range(0, positions, CHUNK):
-        length = min(CHUNK, positions - start)
-        _respond(padded, start, length, taps, bank.filters[scale], responses)
-        _respond(d_out, start, length, taps, bank.filters[scale], d_responses)
-        for index in range(count):
-            row = index * ROW + LANES
-            _squash(responses, row, s, start, length, segments)
-            for q in range(0, length, LANES):
-                intercept, slope = simd.look_up_pairs(lines, index * 2 * SEGMENTS, segments, q)
-                squashed, d_influence, spread = (
-                    load(responses, row + q),
-                    load(d_responses, row + q),
-                    load(s, start + q),
-                )
-                value, rest = intercept + slope * squashed, 1 - simd.magnitude(squashed)
-                store(responses, row + q, spread * value)
-                store(d_responses, row + q, d_influence * slope * rest * rest)
-                store(
-                    d_s,
-                    start + q,
-                    load(d_s, start + q) + d_influence * (value - slope * squashed * rest),
-                )
-                d_intercept = d_influence * spread
-                simd.store_rows(
-                    d_pairs, 2 * q, LANES, simd.interleave(d_intercept, d_intercept * squashed)
-                )
-            for q in range(0, length, 4):
-                for copy in range(
-                    4
-                ):  # four sets of bins, so that neighbours in one segment do not wait in line
-                    segment = segments[np.uint64(q + copy)]
-                    simd.add_pair(
-                        d_lines,
-                        ((index * 4 + copy) * SEGMENTS + segment) * 2,
-                        d_pairs,
-                        2 * (q + copy),
-                    )
-        _correlate_rows(responses, d_out, start, length, taps, d_filters)
-        _correlate_rows(d_responses, padded, start, length, taps, d_filters)
-        _fold(zeros, d_responses, length, reads, bank.folds[scale], d_padded, start, width)
-    return d_padded, d_s
+    size: StaticCount,
+    padded: Flat,
+    sigma: Flat,
+    stride: int,
+    filters: PackedFilters,
+    scale: int,
+    d_out: Flat,
+    d_filters: Flat,
+    d_lines: Flat,
+) -> tuple[Flat, Flat]:
+    """The gradients for `padded` and `sigma`. It adds to those of the weights.
 
-
-def unpack_gradients(
-    d_filters: np.ndarray, d_lines: np.ndarray, shape: tuple[int, ...]
-) -> tuple[Any, Any]:
-    """The adjoint of `pack`, from the accumulators of `flux_backward`."""
-    stages, scales, count, size, _ = shape
-    d_kernels = d_filters.reshape(stages, scales, -1, size, size, LANES) @ np.ones(LANES, "f4")
-    d_intercepts, d_slopes = np.moveaxis(
-        d_lines.reshape(stages, scales, -1, 4, SEGMENTS, 2).sum(3), -1, 0
-    )
-    d_rises = (SEGMENTS // 2 - np.arange(SEGMENTS, dtype="f4")) * d_intercepts + d_slopes * (
-        SEGMENTS // 2
-    )
-    d_tables = np.zeros((*d_rises.shape[:-1], SEGMENTS + 1), "f4")
-    d_tables[..., :-1] = d_intercepts - d_rises
-    d_tables[..., 1:] += d_rises
-    return d_kernels[:, :, :count], d_tables[:, :, :count]
+    `d_out` is laid out as `padded`, and is zero in its margin.
+    """
+    lines = filters.lines[scale]
+    count = len(lines) // LINE_FLOATS
+    windows = len(padded) - SLACK - (len(size) - 1) * stride
+    taps = _grid(len(size), stride, len(size), 1)
+    fold_taps = _grid(count, ROW_LENGTH, len(size), -1)
+    d_padded = np.zeros(len(padded), np.float32)
+    d_sigma = np.zeros(len(padded), np.float32)
+    segments = np.empty(CHUNK, np.int32)
+    d_pairs = _aligned(2 * CHUNK)  # for each window's intercept and slope
+    rows = _aligned(count * ROW_LENGTH)
+    d_rows = _aligned(count * ROW_LENGTH)
+    d_rows.fill(0)
+    for start in range(0, windows, CHUNK):
+        length = min(CHUNK, windows - start)
+        _respond(padded, start, length, taps, filters.forward[scale], rows)
+        _respond(d_out, start, length, taps, filters.forward[scale], d_rows)
+        # `rows` go from responses to influences, and `d_rows` the other way.
+        for number in range(count):
+            row = number * ROW_LENGTH + LANES
+            _squash(rows, row, sigma, start, length, segments)
+            for at in range(0, length, LANES):
+                intercept, slope = simd.look_up_pairs(lines, number * LINE_FLOATS, segments, at)
+                squashed = load(rows, row + at)
+                d_influence = load(d_rows, row + at)
+                noise = load(sigma, start + at)
+                value = intercept + slope * squashed
+                headroom = 1 - simd.magnitude(squashed)  # which is sigma / (|z| + sigma)
+                store(rows, row + at, noise * value)
+                store(d_rows, row + at, d_influence * slope * headroom * headroom)
+                d_noise = d_influence * (value - slope * squashed * headroom)
+                store(d_sigma, start + at, load(d_sigma, start + at) + d_noise)
+                d_intercept = d_influence * noise
+                d_slope = d_intercept * squashed
+                simd.store_rows(d_pairs, 2 * at, LANES, simd.interleave(d_intercept, d_slope))
+            _add_to_bins(d_lines, number, segments, d_pairs, length)
+        # A filter is used twice: to fold the influences, and to make the responses.
+        _correlate_rows(rows, d_out, start, length, taps, d_filters)
+        _correlate_rows(d_rows, padded, start, length, taps, d_filters)
+        _fold(size, d_rows, start, length, fold_taps, filters.backward[scale], d_padded, stride)
+    return d_padded, d_sigma

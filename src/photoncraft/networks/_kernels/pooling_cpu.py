@@ -1,43 +1,76 @@
-"""`Pooling.forward` on the CPU, for one frame and without gradients."""
+"""`Pooling.forward` on the CPU, without gradients.
 
-from typing import Any
+A "side" is the frames of one ring that lie before the centre, or after it, numbered as in `Rings`.
+"""
+
+import math
+from functools import partial
 
 import numpy as np
 import torch
+from numpy import float32
 from torch import Tensor
 
 from photoncraft.networks._kernels import pyramid_cpu as pyramid
 from photoncraft.networks._kernels import simd
-from photoncraft.networks._kernels.convolution_cpu import Workspace, packed
-from photoncraft.networks._kernels.flux_cpu import SLACK
-from photoncraft.networks._kernels.pyramid_cpu import f4, unsigned
-from photoncraft.networks._kernels.simd import LANES, load, store
-from photoncraft.networks._kernels.threads import in_bands, inlined, kernel, parallel
-from photoncraft.networks.pooling import FEATURES, MEMORY, WIDTH, Pooling
-from photoncraft.temporal.rings import Rings
-
-# Where each half-resolution plane lies in the workspace.
-INSIDE, PHOTONS, FRAMES, SQUARES, MEAN, JOINED, NEIGHBOURS_3, NEIGHBOURS_5, SIDES = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    9,
+from photoncraft.networks._kernels.compiler import Flat, Floats, inlined, kernel, unsigned
+from photoncraft.networks._kernels.convolution_cpu import (
+    FIRST_FREE_PLANE,
+    HIDDEN,
+    INSIDE,
+    SPARE,
+    PackedLayer,
+    PackedNetwork,
+    Workspace,
+    workspace,
 )
-GATES = SIDES + 12
-INPUTS = GATES + 12
-FIRST = INPUTS + FEATURES + MEMORY
-SECOND = FIRST + WIDTH
-PLANES = SECOND + WIDTH
+from photoncraft.networks._kernels.simd import LANES, Vector, load, store
+from photoncraft.networks._kernels.threads import in_bands, parallel
+from photoncraft.networks.pooling import (
+    BINNED_PIXELS,
+    BRIGHTNESS_BOX,
+    DARK_PHOTONS,
+    DETAIL_BOX,
+    FEATURE_COUNT,
+    RING_SCALE,
+    SIDES,
+    STATE_CHANNELS,
+    Pooling,
+    RingFeatures,
+)
+from photoncraft.temporal.rings import RINGS, Rings
+
+# The binned planes of the workspace.
+PHOTON_SUM = FIRST_FREE_PLANE
+WEIGHT_SUM = PHOTON_SUM + 1
+SQUARED_WEIGHT_SUM = WEIGHT_SUM + 1
+POOLED_MEAN = SQUARED_WEIGHT_SUM + 1
+JOINT_MEANS = POOLED_MEAN + 1  # for each side of this ring: the mean, were it pooled whole
+BRIGHTNESS_NORM = JOINT_MEANS + SIDES  # 1 / the pixels of that box that lie in the image
+DETAIL_NORM = BRIGHTNESS_NORM + 1
+SIDE_MEANS = DETAIL_NORM + 1
+GATES = SIDE_MEANS + SIDES * len(RINGS)
+INPUTS = GATES + SIDES * len(RINGS)
+STATE = INPUTS + FEATURE_COUNT
+PLANES = STATE + STATE_CHANNELS
+OUTPUTS = SPARE
+
+CHANGE_FEATURES = INPUTS + RingFeatures._fields.index("change_before")  # and the one after
+DETAIL_FEATURE = INPUTS + RingFeatures._fields.index("detail")
+FRAMES_FEATURES = INPUTS + RingFeatures._fields.index("frames_before")  # likewise
+WEIGHT_FEATURE = INPUTS + RingFeatures._fields.index("weight")
+PHOTONS_FEATURE = INPUTS + RingFeatures._fields.index("photons")
+DISTANCE_FEATURE = INPUTS + RingFeatures._fields.index("distance")
+
+# The least work that is worth handing to another core.
+BAND_ROWS = 16
+LIGHT_BAND_PIXELS = 512 * LANES
+HEAVY_BAND_PIXELS = 64 * LANES
 
 
 @inlined
-def _tanh(x: Any) -> Any:
-    """A continued fraction at x / 2, then the doubling rule: good to 1e-6."""
+def _tanh(x: Vector) -> Vector:
+    """Lambert's continued fraction at x / 2, then the doubling rule: good to 1e-6."""
     half = simd.at_most(simd.at_least(x * 0.5, -4.5), 4.5)
     square = half * half
     above = half * (135135 + square * (17325 + square * (378 + square)))
@@ -46,196 +79,229 @@ def _tanh(x: Any) -> Any:
 
 
 @inlined
-def _log(x: Any) -> Any:
-    """The atanh series on the eighth root: good to 1e-5 from 1 to 65."""
+def _log(x: Vector) -> Vector:
+    """The series for 16 atanh, on the eighth root: good to 1e-5 from 1 to 65."""
     root = simd.sqrt(simd.sqrt(simd.sqrt(x)))
-    t = (root - 1) / (root + 1)
-    square = t * t
-    return t * (16 + square * (16 / 3 + square * (16 / 5 + square * (16 / 7 + square * (16 / 9)))))
+    ratio = (root - 1) / (root + 1)
+    square = ratio * ratio
+    tail = 16 / 5 + square * (16 / 7 + square * (16 / 9))
+    return ratio * (16 + square * (16 / 3 + square * tail))
 
 
 @inlined
-def _box_sum(work: Any, at: int, stride: int, radius: int) -> Any:
+def _compressed(score: Vector) -> Vector:
+    return score / (2 + simd.magnitude(score) * 0.25)
+
+
+@inlined
+def _box_sum(floats: Flat, at: int, stride: int, size: int) -> Vector:
+    radius = size // 2
     total = simd.splat(0)
-    for dy in range(-radius, radius + 1):
-        for dx in range(-radius, radius + 1):
-            total = total + load(work, at + dy * stride + dx)
+    for y in range(-radius, radius + 1):
+        for x in range(-radius, radius + 1):
+            total = total + load(floats, at + y * stride + x)
     return total
 
 
 @kernel
-def _halve(
-    frame: Any, means: Any, work: Any, plane: int, stride: int, origin: int, top: int, bottom: int
-) -> None:
+def _bin(space: Workspace, frame: Floats, means: Floats, top: int, bottom: int) -> None:
+    """Bin the frame and the sides' means into rows top..bottom. An odd edge is repeated."""
+    floats = space.floats
     height, width = frame.shape
-    line = np.empty(width + 1, f4)
-    for index in range(len(means) + 1):
-        source, target = (means[index - 1], SIDES + index - 1) if index else (frame, PHOTONS)
+    line = np.empty(width + 1, float32)
+    for side in range(-1, len(means)):
+        source = frame if side < 0 else means[side]
+        target = PHOTON_SUM if side < 0 else SIDE_MEANS + side
         for y in range(top, bottom):
-            upper, lower, at = (
-                source[2 * y],
-                source[min(2 * y + 1, height - 1)],
-                target * plane + origin + y * stride,
-            )
+            upper = source[2 * y]
+            lower = source[min(2 * y + 1, height - 1)]
             for x in range(width):
                 line[x] = upper[x] + lower[x]
             line[width] = line[width - 1]
-            for x in range((width + 1) // 2):
-                work[unsigned(at + x)] = (line[unsigned(2 * x)] + line[unsigned(2 * x + 1)]) * f4(
-                    0.25
-                )
+            at = target * space.plane + space.origin + y * space.stride
+            for x in range(space.width):
+                total = line[unsigned(2 * x)] + line[unsigned(2 * x + 1)]
+                floats[unsigned(at + x)] = total * float32(1 / BINNED_PIXELS)
 
 
 @kernel
-def _advance(
-    work: Any, plane: int, origin: int, counts: Any, ring: int, start: int, stop: int
-) -> None:
-    """Add the ring before this one through its gates, and form the means that this ring's features smooth."""
-    for q in range(origin + start, origin + stop, LANES):
-        inside, photons = load(work, q), load(work, PHOTONS * plane + q)
-        frames = load(work, FRAMES * plane + q) if ring else simd.splat(1)
-        squares = load(work, SQUARES * plane + q) if ring else simd.splat(1)
-        for side in range(max(2 * ring - 2, 0), 2 * ring):
-            gate = load(work, (GATES + side) * plane + q)
-            photons = photons + gate * counts[side] * load(work, (SIDES + side) * plane + q)
-            frames, squares = frames + gate * counts[side], squares + gate * gate * counts[side]
-        simd.store_rows(
-            work, PHOTONS * plane + q, plane, (photons, frames, squares, inside * photons / frames)
-        )
-        for side in range(2):
-            count, mean = counts[2 * ring + side], load(work, (SIDES + 2 * ring + side) * plane + q)
-            store(
-                work,
-                (JOINED + side) * plane + q,
-                inside * (photons + count * mean) / (frames + count),
-            )
+def _start(space: Workspace, start: int, stop: int) -> None:
+    """Begin with the centre frame alone, and no state."""
+    floats = space.floats
+    plane = space.plane
+    for at in range(space.origin + start, space.origin + stop, LANES):
+        store(floats, WEIGHT_SUM * plane + at, simd.splat(1))
+        store(floats, SQUARED_WEIGHT_SUM * plane + at, simd.splat(1))
+        for norm, box in ((BRIGHTNESS_NORM, BRIGHTNESS_BOX), (DETAIL_NORM, DETAIL_BOX)):
+            pixels = _box_sum(floats, INSIDE * plane + at, space.stride, box)
+            store(floats, norm * plane + at, 1 / simd.at_least(pixels, 1))
+        for channel in range(STATE_CHANNELS):
+            store(floats, (STATE + channel) * plane + at, simd.splat(0))
 
 
 @kernel
-def _features(
-    work: Any, plane: int, stride: int, origin: int, counts: Any, ring: int, start: int, stop: int
-) -> None:
-    for q in range(origin + start, origin + stop, LANES):
-        inside, at = load(work, q), INPUTS * plane + q
-        if not ring:
-            store(
-                work, NEIGHBOURS_3 * plane + q, 1 / simd.at_least(_box_sum(work, q, stride, 1), 1)
-            )
-            store(
-                work, NEIGHBOURS_5 * plane + q, 1 / simd.at_least(_box_sum(work, q, stride, 2), 1)
-            )
-            for index in range(FEATURES, FEATURES + MEMORY):
-                store(work, at + index * plane, simd.splat(0))
-        frames, mean = load(work, FRAMES * plane + q), load(work, MEAN * plane + q)
-        share, both = load(work, SQUARES * plane + q) / (frames * frames), simd.splat(0)
-        for side in range(2):
-            count = counts[2 * ring + side]
-            level = _box_sum(work, (JOINED + side) * plane + q, stride, 1) * load(
-                work, NEIGHBOURS_3 * plane + q
-            )
-            variance = (simd.at_least(level, 0) + 0.05 / (frames + count)) * 0.25
-            change = (load(work, (SIDES + 2 * ring + side) * plane + q) - mean) * min(count, 1)
-            change = change / simd.sqrt(variance * (1 / max(count, 1) + share))
-            store(work, at + side * plane, inside * change / (2 + simd.magnitude(change) * 0.25))
-            store(work, at + (3 + side) * plane, inside * _log(1 + count / frames))
-            both = both + variance * 0.5
-        smooth = _box_sum(work, MEAN * plane + q, stride, 2) * load(work, NEIGHBOURS_5 * plane + q)
-        detail, root = (mean - smooth) / simd.sqrt(both * share), simd.sqrt(both * frames)
-        store(work, at + 2 * plane, inside * detail / (2 + simd.magnitude(detail) * 0.25))
-        rest = _log(frames) * 0.5 * inside, (root - 1) / (root + 1) * inside, inside * (ring / 4)
-        simd.store_rows(work, at + 5 * plane, plane, rest)
+def _update_sums(space: Workspace, counts: Floats, ring: int, start: int, stop: int) -> None:
+    """Add the ring before this one through its gates, and form the means that features smooth."""
+    floats = space.floats
+    plane = space.plane
+    for at in range(space.origin + start, space.origin + stop, LANES):
+        inside = load(floats, INSIDE * plane + at)
+        photons = load(floats, PHOTON_SUM * plane + at)
+        weights = load(floats, WEIGHT_SUM * plane + at)
+        squared_weights = load(floats, SQUARED_WEIGHT_SUM * plane + at)
+        for side in range(SIDES * max(ring - 1, 0), SIDES * ring):
+            gate = load(floats, (GATES + side) * plane + at)
+            weight = gate * counts[side]
+            photons = photons + weight * load(floats, (SIDE_MEANS + side) * plane + at)
+            weights = weights + weight
+            squared_weights = squared_weights + weight * gate
+        store(floats, PHOTON_SUM * plane + at, photons)
+        store(floats, WEIGHT_SUM * plane + at, weights)
+        store(floats, SQUARED_WEIGHT_SUM * plane + at, squared_weights)
+        store(floats, POOLED_MEAN * plane + at, inside * photons / weights)
+        for side in range(SIDES):
+            count = counts[SIDES * ring + side]
+            mean = load(floats, (SIDE_MEANS + SIDES * ring + side) * plane + at)
+            joint_mean = (photons + count * mean) / (weights + count)
+            store(floats, (JOINT_MEANS + side) * plane + at, inside * joint_mean)
 
 
 @kernel
-def _answer(work: Any, plane: int, origin: int, ring: int, start: int, stop: int) -> None:
-    """Turn the last layer's outputs into this ring's gates and the next ring's memory."""
-    for index in range(2 + MEMORY):
-        target = GATES + 2 * ring + index if index < 2 else INPUTS + FEATURES + index - 2
-        for q in range(origin + start, origin + stop, LANES):
-            value = _tanh(load(work, (SECOND + index) * plane + q))
-            if index < 2:
-                value = (value * 0.5 + 0.5) * load(work, q)
-            store(work, target * plane + q, value)
+def _features(space: Workspace, counts: Floats, ring: int, start: int, stop: int) -> None:
+    """Work out `RingFeatures`. They are zero in the gaps, as the convolutions need."""
+    floats = space.floats
+    plane = space.plane
+    stride = space.stride
+    for at in range(space.origin + start, space.origin + stop, LANES):
+        inside = load(floats, INSIDE * plane + at)
+        weights = load(floats, WEIGHT_SUM * plane + at)
+        mean = load(floats, POOLED_MEAN * plane + at)
+        relative_variance = load(floats, SQUARED_WEIGHT_SUM * plane + at) / (weights * weights)
+        variance = simd.splat(0)
+        for side in range(SIDES):
+            count = counts[SIDES * ring + side]
+            brightness = _box_sum(floats, (JOINT_MEANS + side) * plane + at, stride, BRIGHTNESS_BOX)
+            brightness = brightness * load(floats, BRIGHTNESS_NORM * plane + at)
+            brightness = simd.at_least(brightness, 0) + DARK_PHOTONS / (weights + count)
+            side_variance = brightness * (1 / BINNED_PIXELS)
+            variance = variance + side_variance * (1 / SIDES)
+
+            side_mean = load(floats, (SIDE_MEANS + SIDES * ring + side) * plane + at)
+            difference = (side_mean - mean) * min(count, 1)  # zero for a missing side
+            difference_variance = side_variance * (1 / max(count, 1) + relative_variance)
+            change = _compressed(difference / simd.sqrt(difference_variance))
+            store(floats, (CHANGE_FEATURES + side) * plane + at, inside * change)
+            store(floats, (FRAMES_FEATURES + side) * plane + at, inside * _log(1 + count / weights))
+
+        surroundings = _box_sum(floats, POOLED_MEAN * plane + at, stride, DETAIL_BOX)
+        surroundings = surroundings * load(floats, DETAIL_NORM * plane + at)
+        detail = (mean - surroundings) / simd.sqrt(variance * relative_variance)
+        root = simd.sqrt(variance * weights)  # tanh(log(x) / 4) is (root - 1) / (root + 1)
+        store(floats, DETAIL_FEATURE * plane + at, inside * _compressed(detail))
+        store(floats, WEIGHT_FEATURE * plane + at, inside * _log(weights) * 0.5)
+        store(floats, PHOTONS_FEATURE * plane + at, inside * (root - 1) / (root + 1))
+        store(floats, DISTANCE_FEATURE * plane + at, inside * (ring * RING_SCALE))
+
+
+@kernel
+def _activate(space: Workspace, ring: int, start: int, stop: int) -> None:
+    """Turn the last layer's outputs into this ring's gates, and the state for the next."""
+    floats = space.floats
+    plane = space.plane
+    for channel in range(SIDES + STATE_CHANNELS):
+        is_gate = channel < SIDES
+        target = GATES + SIDES * ring + channel if is_gate else STATE + channel - SIDES
+        for at in range(space.origin + start, space.origin + stop, LANES):
+            value = _tanh(load(floats, (OUTPUTS + channel) * plane + at))
+            if is_gate:  # sigmoid(2 x) is (tanh(x) + 1) / 2
+                value = (value * 0.5 + 0.5) * load(floats, INSIDE * plane + at)
+            store(floats, target * plane + at, value)
 
 
 @kernel
 def _blend(
-    frame: Any,
-    means: Any,
-    counts: Any,
-    work: Any,
-    plane: int,
-    stride: int,
-    origin: int,
-    out: Any,
+    space: Workspace,
+    frame: Floats,
+    means: Floats,
+    counts: Floats,
+    pooled: Floats,
+    relative_variance: Floats,
     top: int,
     bottom: int,
 ) -> None:
-    height, width = frame.shape
-    blend, gates = np.zeros(width + SLACK, f4), np.empty(width + 2 * SLACK, f4)
-    total = np.empty(width, f4)
+    """Pool rows top..bottom at full resolution, through the enlarged gates."""
+    width = frame.shape[1]
+    blend, gates = pyramid.row_buffers(width)
+    weights = np.empty(width, float32)
     for y in range(top, bottom):
-        pooled, share, (near, far) = out[0, y], out[1, y], pyramid.neighbours(y, (height + 1) // 2)
+        photons = pooled[y]
+        squared_weights = relative_variance[y]
         for x in range(width):
-            pooled[x], share[x], total[x] = frame[y, x], 1, 1
+            photons[x] = frame[y, x]
+            weights[x] = 1
+            squared_weights[x] = 1
+        near_row, far_row = pyramid.neighbours(y, space.height)
         for side in range(len(means)):
-            if counts[side]:
-                at, mean, count = (GATES + side) * plane + origin, means[side, y], counts[side]
-                pyramid.enlarge_row(
-                    work, at + near * stride, at + far * stride, (width + 1) // 2, blend, gates
-                )
-                for x in range(width):
-                    pooled[x] += gates[x] * count * mean[x]
-                    share[x] += gates[x] * count * gates[x]
-                    total[x] += gates[x] * count
+            count = counts[side]
+            if count == 0:
+                continue
+            origin = (GATES + side) * space.plane + space.origin
+            near = origin + near_row * space.stride
+            far = origin + far_row * space.stride
+            pyramid.enlarge_row(space.floats, near, far, space.width, blend, gates)
+            mean = means[side, y]
+            for x in range(width):
+                weight = gates[x] * count
+                photons[x] += weight * mean[x]
+                squared_weights[x] += weight * gates[x]
+                weights[x] += weight
         for x in range(width):
-            pooled[x] /= total[x]
-            share[x] /= total[x] * total[x]
+            photons[x] /= weights[x]
+            squared_weights[x] /= weights[x] * weights[x]
 
 
 class FusedPooling:
+    """A pooling network's weights, packed once."""
+
     def __init__(self, pooling: Pooling) -> None:
-        self.layers = [
-            packed(layer) for layer in (pooling.first, pooling.near, pooling.far, pooling.last)
-        ]
+        self._network = PackedNetwork(pooling)
+        self._last = PackedLayer(pooling.last, has_relu=False)
 
     def __call__(self, frames: Tensor, rings: Rings) -> tuple[Tensor, Tensor]:
         """As `Pooling.forward`. Each core takes whole frames where there are several."""
-        pooled, relative_variance = np.empty((2, *frames.shape), "f4")
+        pooled, relative_variance = np.empty((2, *frames.shape), float32)
 
         def pool(index: int) -> None:
             frame = np.ascontiguousarray(frames.numpy()[index, 0])
             means = np.ascontiguousarray(rings.means.numpy()[index])
             counts = rings.counts.numpy()[index].flatten()
-            result = self.run(frame, means, counts) if counts.any() else (frame, 1)
-            pooled[index, 0], relative_variance[index, 0] = result
+            self._pool(frame, means, counts, pooled[index, 0], relative_variance[index, 0])
 
         parallel(pool, range(len(frames)))
         return torch.from_numpy(pooled), torch.from_numpy(relative_variance)
 
-    def run(
-        self, frame: np.ndarray, means: np.ndarray, counts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The pooled frame and its share of one frame's variance, from a frame and its rings' means and counts."""
-        height, width = (-(-length // 2) for length in frame.shape)
-        space = Workspace("pooling", height, width, PLANES)
-        work, plane, stride, origin, length = (
-            space.work,
-            space.plane,
-            space.stride,
-            space.origin,
-            space.length,
-        )
-        in_bands(_halve, height, 16, frame, means, work, plane, stride, origin)
-        for ring in range(np.flatnonzero(counts)[-1] // 2 + 1):
-            in_bands(_advance, length, 512 * LANES, work, plane, origin, counts, ring)
-            in_bands(_features, length, 64 * LANES, work, plane, stride, origin, counts, ring)
-            first, near, far, last = self.layers
-            space.convolve(first, INPUTS, FIRST, skip=0)
-            space.convolve(near, FIRST, SECOND, skip=1)
-            space.convolve(far, SECOND, FIRST, skip=1)
-            space.convolve(last, FIRST, SECOND, skip=0, relu=False)
-            in_bands(_answer, length, 512 * LANES, work, plane, origin, ring)
-        out = np.empty((2, *frame.shape), "f4")
-        in_bands(_blend, len(frame), 16, frame, means, counts, work, plane, stride, origin, out)
-        return out[0], out[1]
+    def _pool(
+        self,
+        frame: Floats,
+        means: Floats,
+        counts: Floats,
+        pooled: Floats,
+        relative_variance: Floats,
+    ) -> None:
+        if not counts.any():
+            pooled[:] = frame
+            relative_variance[:] = 1
+            return
+        height, width = (math.ceil(side / 2) for side in frame.shape)
+        space = workspace("pooling", height, width, PLANES)
+        in_bands(partial(_bin, space, frame, means), height, BAND_ROWS)
+        in_bands(partial(_start, space), space.length, LIGHT_BAND_PIXELS)
+        farthest_ring = np.flatnonzero(counts)[-1] // SIDES
+        for ring in range(farthest_ring + 1):
+            in_bands(partial(_update_sums, space, counts, ring), space.length, LIGHT_BAND_PIXELS)
+            in_bands(partial(_features, space, counts, ring), space.length, HEAVY_BAND_PIXELS)
+            self._network.run_hidden_layers(space, INPUTS)
+            self._last.run(space, HIDDEN, OUTPUTS)
+            in_bands(partial(_activate, space, ring), space.length, LIGHT_BAND_PIXELS)
+        blend = partial(_blend, space, frame, means, counts, pooled, relative_variance)
+        in_bands(blend, len(frame), BAND_ROWS)

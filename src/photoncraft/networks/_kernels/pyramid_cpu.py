@@ -1,18 +1,22 @@
-"""The linear steps round the flux on flat planes: shrink and mirror, box mean, enlarge. Each has its adjoint."""
-
-from typing import Any
+"""The linear steps round the flux: shrink and mirror, box mean, enlarge. Each has its adjoint."""
 
 import numpy as np
+from numpy import float32
 
 from photoncraft.networks._kernels import simd
-from photoncraft.networks._kernels.flux_cpu import SLACK
-from photoncraft.networks._kernels.simd import LANES, load, store
-from photoncraft.networks._kernels.threads import inlined, kernel
+from photoncraft.networks._kernels.compiler import (
+    Flat,
+    Floats,
+    StaticCount,
+    inlined,
+    kernel,
+    unsigned,
+)
+from photoncraft.networks._kernels.simd import LANES, SLACK, load, store
 
-f4, unsigned = (
-    np.float32,
-    np.uint64,
-)  # unsigned indices spare numba the check for negative ones, so loops vectorise
+# What a pixel of a doubled plane takes from the two nearest coarse pixels along an axis.
+NEAR_WEIGHT = float32(3 / 4)
+FAR_WEIGHT = float32(1 / 4)
 
 
 @inlined
@@ -22,116 +26,137 @@ def _mirrored(index: int, length: int) -> int:
 
 
 @kernel
-def shrink_and_pad(image: np.ndarray, scale: int, top: int, bottom: int, margin: int) -> np.ndarray:
-    """Rows top..bottom of the image halved `scale` times, in a mirrored margin."""
-    height, width = image.shape[0] >> scale, image.shape[1] >> scale
-    stride, rows = width + 2 * margin, bottom - top + 2 * margin
-    out, line, halved = (
-        np.empty(rows * stride + SLACK, f4),
-        np.empty(image.shape[1], f4),
-        np.empty(image.shape[1], f4),
-    )
+def shrink_and_pad(image: Floats, scale: int, top: int, bottom: int, margin: int) -> Flat:
+    """Rows top..bottom of the image (Y, X) halved `scale` times, in a mirrored margin."""
+    height = image.shape[0] >> scale
+    width = image.shape[1] >> scale
+    stride = width + 2 * margin
+    rows = bottom - top + 2 * margin
+    line = np.empty(image.shape[1], float32)
+    halved = np.empty(image.shape[1], float32)  # apart from `line`, or its loop would not vectorise
+    out = np.empty(rows * stride + SLACK, float32)
     out[rows * stride :].fill(0)
     for row in range(rows):
-        y, at = _mirrored(top + row - margin, height) << scale, row * stride + margin
+        first_source = _mirrored(top + row - margin, height) << scale
         line.fill(0)
-        for source in range(y, y + (1 << scale)):
+        for source in range(first_source, first_source + (1 << scale)):
             for x in range(len(line)):
                 line[x] += image[unsigned(source), x]
-        for step in range(1, scale + 1):
-            for x in range(len(line) >> step):
-                halved[x] = (line[unsigned(2 * x)] + line[unsigned(2 * x + 1)]) * f4(0.25)
-            for x in range(len(line) >> step):
+        for halvings in range(1, scale + 1):
+            for x in range(len(line) >> halvings):
+                halved[x] = (line[unsigned(2 * x)] + line[unsigned(2 * x + 1)]) * float32(1 / 4)
+            for x in range(len(line) >> halvings):
                 line[x] = halved[x]
+        at = row * stride + margin
         for x in range(width):
             out[unsigned(at + x)] = line[x]
         for x in range(margin):
-            out[at - 1 - x], out[at + width + x] = (
-                line[_mirrored(x, width)],
-                line[_mirrored(width + x, width)],
-            )
+            out[at - 1 - x] = line[_mirrored(x, width)]
+            out[at + width + x] = line[_mirrored(width + x, width)]
     return out
 
 
 @kernel
-def shrink_and_pad_backward(
-    d_padded: np.ndarray, scale: int, margin: int, d_image: np.ndarray
-) -> None:
-    height, width = d_image.shape[0] >> scale, d_image.shape[1] >> scale
-    stride, line, weight = width + 2 * margin, np.empty(width, f4), f4(1 / (1 << 2 * scale))
+def shrink_and_pad_backward(d_padded: Flat, scale: int, margin: int, d_image: Floats) -> None:
+    """Add to `d_image` (Y, X) what the gradient of all its padded rows gives."""
+    height = d_image.shape[0] >> scale
+    width = d_image.shape[1] >> scale
+    stride = width + 2 * margin
+    side = 1 << scale
+    weight = float32(1 / (side * side))
+    line = np.empty(width, float32)
     for row in range(height + 2 * margin):
-        y, at = _mirrored(row - margin, height) << scale, row * stride + margin
+        at = row * stride + margin
         for x in range(width):
             line[x] = d_padded[unsigned(at + x)]
         for x in range(margin):
             line[_mirrored(x, width)] += d_padded[at - 1 - x]
             line[_mirrored(width + x, width)] += d_padded[at + width + x]
-        for target in range(y, y + (1 << scale)):
+        first_target = _mirrored(row - margin, height) << scale
+        for target in range(first_target, first_target + side):
             for x in range(d_image.shape[1]):
                 d_image[unsigned(target), x] += weight * line[unsigned(x >> scale)]
 
 
+@inlined
+def _running_mean(size: StaticCount, source: Flat, step: int, out: Flat, length: int) -> None:
+    for at in range(0, length, LANES):
+        total = simd.splat(0)
+        for tap in range(len(size)):
+            total = total + load(source, at + tap * step)
+        store(out, at, total * (1 / len(size)))
+
+
 @kernel
-def box_mean(zeros: Any, padded: np.ndarray, stride: int) -> np.ndarray:
-    """At each position, the mean of the square whose top left corner it is."""
-    size = len(zeros)
-    positions = len(padded) - SLACK - (size - 1) * stride
-    out = np.empty(positions + SLACK, f4)
-    out[positions:].fill(0)
-    for step in (stride, 1):
-        source = padded if step == stride else out
-        for q in range(0, positions, LANES):
-            total = simd.splat(0)
-            for i in range(size):
-                total = total + load(source, q + i * step)
-            store(out, q, total * (1 / size))
+def box_mean(size: StaticCount, padded: Flat, stride: int) -> Flat:
+    """At each place, the mean of the size x size window whose top left corner it is."""
+    windows = len(padded) - SLACK - (len(size) - 1) * stride
+    out = np.empty(windows + SLACK, float32)
+    out[windows:].fill(0)
+    _running_mean(size, padded, stride, out, windows)
+    _running_mean(size, out, 1, out, windows)
     return out
 
 
 @kernel
-def box_mean_backward(zeros: Any, d_mean: np.ndarray, stride: int, d_padded: np.ndarray) -> None:
-    size = len(zeros)
-    positions, weight = len(d_padded) - SLACK - (size - 1) * stride, f4(1 / size**2)
-    spread = np.zeros(positions + size, f4)
-    for j in range(size):
-        for q in range(positions):
-            spread[unsigned(q + j)] += d_mean[q]
-    for i in range(size):
-        for q in range(positions):
-            d_padded[unsigned(q + i * stride)] += weight * spread[q]
+def box_mean_backward(size: StaticCount, d_mean: Flat, stride: int, d_padded: Flat) -> None:
+    """Add to `d_padded` what the gradient of its box mean gives."""
+    windows = len(d_padded) - SLACK - (len(size) - 1) * stride
+    weight = float32(1 / len(size) ** 2)
+    along_rows = np.zeros(windows + len(size), float32)
+    for x in range(len(size)):
+        for at in range(windows):
+            along_rows[unsigned(at + x)] += d_mean[at]
+    for y in range(len(size)):
+        for at in range(windows):
+            d_padded[unsigned(at + y * stride)] += weight * along_rows[at]
 
 
 @inlined
 def neighbours(index: int, coarse_length: int) -> tuple[int, int]:
-    """The coarse pixels that give a fine one 3/4 and 1/4 of its value."""
+    """The near and the far coarse pixel that a pixel of a doubled plane is blended from."""
     near = index >> 1
-    return near, min(max(near + 2 * (index & 1) - 1, 0), coarse_length - 1)
+    far = near + 1 if index & 1 else near - 1
+    return near, min(max(far, 0), coarse_length - 1)
+
+
+@inlined
+def row_buffers(width: int) -> tuple[Flat, Flat]:
+    """`blend` and `out` for `enlarge_row`, for doubled rows of this width."""
+    return np.zeros(width + SLACK, float32), np.empty(width + 2 * SLACK, float32)
 
 
 @kernel
-def enlarge_row(coarse: Any, near: int, far: int, width: int, blend: Any, out: Any) -> None:
-    """One row of bilinear doubling, from the coarse rows at `near` and `far`. `blend` is scratch; both need slack."""
+def enlarge_row(coarse: Flat, near: int, far: int, width: int, blend: Flat, out: Flat) -> None:
+    """One row of bilinear doubling, from the rows of this width that start at `near` and `far`."""
     for x in range(0, width, LANES):
-        store(blend, 1 + x, 0.75 * load(coarse, near + x) + 0.25 * load(coarse, far + x))
-    blend[0], blend[width + 1] = blend[1], blend[width]
+        mixed = NEAR_WEIGHT * load(coarse, near + x) + FAR_WEIGHT * load(coarse, far + x)
+        store(blend, 1 + x, mixed)
+    blend[0] = blend[1]
+    blend[width + 1] = blend[width]
     for x in range(0, width, LANES):
-        centre = 0.75 * load(blend, x + 1)
-        pair = simd.interleave(centre + 0.25 * load(blend, x), centre + 0.25 * load(blend, x + 2))
-        simd.store_rows(out, 2 * x, LANES, pair)
+        centre = NEAR_WEIGHT * load(blend, x + 1)
+        left = centre + FAR_WEIGHT * load(blend, x)
+        right = centre + FAR_WEIGHT * load(blend, x + 2)
+        simd.store_rows(out, 2 * x, LANES, simd.interleave(left, right))
 
 
 @kernel
-def enlarge_backward(d_fine: np.ndarray, height: int, width: int, margin: int) -> np.ndarray:
-    """From a fine plane's gradient, that of the height x width plane enlarged into it. Both lie in margins."""
+def enlarge_backward(d_fine: Flat, height: int, width: int, margin: int) -> Flat:
+    """The gradient for a height x width plane, from that of its double. Both lie in margins."""
     stride = width + 2 * margin
-    d_coarse, line = np.zeros((height + 2 * margin) * stride + SLACK, f4), np.empty(width, f4)
+    fine_stride = 2 * width + 2 * margin
+    d_coarse = np.zeros((height + 2 * margin) * stride + SLACK, float32)
+    line = np.empty(width, float32)
     for y in range(2 * height):
-        at = (y + margin) * (2 * width + 2 * margin) + margin
+        at = (y + margin) * fine_stride + margin
         for x in range(width):
+            inner = d_fine[at + 2 * x] + d_fine[at + 2 * x + 1]
             outer = d_fine[at + max(2 * x - 1, 0)] + d_fine[at + min(2 * x + 2, 2 * width - 1)]
-            line[x] = f4(0.75) * (d_fine[at + 2 * x] + d_fine[at + 2 * x + 1]) + f4(0.25) * outer
+            line[x] = NEAR_WEIGHT * inner + FAR_WEIGHT * outer
         near, far = neighbours(y, height)
-        for row, weight in ((near, f4(0.75)), (far, f4(0.25))):
+        for row, weight in ((near, NEAR_WEIGHT), (far, FAR_WEIGHT)):
+            target = (row + margin) * stride + margin
             for x in range(width):
-                d_coarse[unsigned((row + margin) * stride + margin + x)] += weight * line[x]
+                d_coarse[unsigned(target + x)] += weight * line[x]
     return d_coarse

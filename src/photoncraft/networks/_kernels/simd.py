@@ -1,261 +1,344 @@
 """A vector of 16 floats for numba. LLVM maps it to whatever the CPU has: AVX-512, AVX2 or NEON.
 
-numba's own vectoriser cannot keep a block of sums in registers, which is where the kernels' speed comes from.
-Nothing here checks bounds: arrays are flat float32 and have at least LANES of slack.
+numba's own vectoriser cannot keep a block of sums in registers, which is where the kernels' speed
+comes from. Nothing here checks bounds: arrays are flat float32, and end in `SLACK`.
+
+An intrinsic is called with its arguments' numba types, and answers with a function that emits LLVM
+instructions for their values. Its docstring says what those instructions do.
 """
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.types import Type
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, overload, register_model
 
-from photoncraft.networks._kernels.threads import inlined
+from photoncraft.networks._kernels.compiler import Flat, Offsets, StaticCount, inlined
 
 LANES = 16
-_FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
-_PAIR = ir.VectorType(ir.FloatType(), 2)
+SLACK = 2 * LANES  # spare floats at the end of a flat array, into which the last vectors may reach
+
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
+_FLOATS = ir.VectorType(_FLOAT, LANES)
+_INTS = ir.VectorType(_INT, LANES)
+_PAIR = ir.VectorType(_FLOAT, 2)
+_FLOAT_BYTES = 4  # all the alignment that a load or store may assume
+
+_Array: TypeAlias = cgutils.Structure  # a numba array in LLVM
+_Intrinsic = tuple[Signature, Callable[..., ir.Value]]  # its signature and its code generator
 
 
-class VectorType(types.Type):
-    pass
+class Vector(Protocol):
+    """`LANES` floats within a kernel. Arithmetic works lane by lane, also with plain numbers."""
+
+    def __add__(self, other: "Vector | float", /) -> "Vector": ...
+    def __radd__(self, other: float, /) -> "Vector": ...
+    def __sub__(self, other: "Vector | float", /) -> "Vector": ...
+    def __rsub__(self, other: float, /) -> "Vector": ...
+    def __mul__(self, other: "Vector | float", /) -> "Vector": ...
+    def __rmul__(self, other: float, /) -> "Vector": ...
+    def __truediv__(self, other: "Vector | float", /) -> "Vector": ...
+    def __rtruediv__(self, other: float, /) -> "Vector": ...
 
 
-vector = VectorType("PhotoncraftVector")
+class _VectorType(Type):
+    """`Vector`, to numba."""
 
 
-@register_model(VectorType)
+_VECTOR = _VectorType("PhotoncraftVector")
+_TWO_VECTORS = types.UniTuple(_VECTOR, 2)
+
+
+@register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
+    def __init__(self, manager: DataModelManager, numba_type: Type) -> None:
         super().__init__(manager, numba_type, _FLOATS)
 
 
 class _Emitter:
     """LLVM instructions on vectors."""
 
-    def __init__(self, context: Any, builder: Any) -> None:
-        self.context, self.ir = context, builder
+    def __init__(self, context: BaseContext, builder: ir.IRBuilder) -> None:
+        self.context = context
+        self.builder = builder
 
-    def address(self, array: Any, index: Any, kind: Any = _FLOATS) -> Any:
-        return self.ir.bitcast(self.ir.gep(array.data, [index]), kind.as_pointer())
+    def address(self, array: _Array, at: ir.Value, kind: ir.Type) -> ir.Value:
+        return self.builder.bitcast(self.builder.gep(array.data, [at]), kind.as_pointer())
 
-    def load(self, array: Any, index: Any, kind: Any = _FLOATS) -> Any:
-        return self.ir.load(self.address(array, index, kind), typ=kind, align=4)
+    def load(self, array: _Array, at: ir.Value, kind: ir.Type = _FLOATS) -> ir.Value:
+        return self.builder.load(self.address(array, at, kind), typ=kind, align=_FLOAT_BYTES)
 
-    def shuffle(self, first: Any, second: Any, lanes: Any) -> Any:
-        lanes = list(lanes)
-        return self.ir.shuffle_vector(
-            first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
-        )
+    def store(self, array: _Array, at: ir.Value, value: ir.Value) -> None:
+        self.builder.store(value, self.address(array, at, value.type), align=_FLOAT_BYTES)
 
-    def splat(self, scalar: Any) -> Any:
-        one = self.ir.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
-        return self.shuffle(one, one, [0] * LANES)
+    def shuffle(self, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
+        """Pick lanes from two vectors laid end to end."""
+        return self.builder.shuffle_vector(first, second, ir.Constant(_INTS, list(lanes)))
 
-    def call(self, name: str, *vectors: Any) -> Any:
+    def splat(self, scalar: ir.Value) -> ir.Value:
+        first_lane = self.builder.insert_element(_FLOATS(ir.Undefined), scalar, _INT(0))
+        return self.shuffle(first_lane, first_lane, [0] * LANES)
+
+    def call(self, name: str, *vectors: ir.Value) -> ir.Value:
+        """Call one of LLVM's own functions."""
         kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors))
-        return self.ir.call(
-            cgutils.get_or_insert_function(self.ir.module, kind, f"llvm.{name}.v{LANES}f32"),
-            vectors,
-        )
+        full_name = f"llvm.{name}.v{LANES}f32"
+        function = cgutils.get_or_insert_function(self.builder.module, kind, full_name)
+        return self.builder.call(function, vectors)
 
-    def row(self, start: Any, stride: Any, number: int) -> Any:
-        return self.ir.add(start, self.ir.mul(stride, stride.type(number)))
+    def after(self, at: ir.Value, count: int) -> ir.Value:
+        return self.builder.add(at, at.type(count))
 
-    def unpack(self, kind: Any, value: Any, is_index: bool) -> Any:
-        """Arrays as their structs, tuples as lists, indices as machine words and other numbers as vectors."""
+    def row(self, at: ir.Value, stride: ir.Value, number: int) -> ir.Value:
+        return self.builder.add(at, self.builder.mul(stride, stride.type(number)))
+
+    def unpack(self, kind: Type, value: ir.Value, may_index: bool) -> ir.Value | list[ir.Value]:
+        """Arrays as structs, tuples as lists, indices as machine words and numbers as vectors."""
         if isinstance(kind, types.Array):
-            return self.context.make_array(kind)(self.context, self.ir, value)
+            return self.context.make_array(kind)(self.context, self.builder, value)
         if isinstance(kind, types.BaseTuple):
-            return [
-                self.unpack(*item, False)
-                for item in zip(kind, cgutils.unpack_tuple(self.ir, value), strict=True)
-            ]
-        if kind == vector:
+            members = zip(kind, cgutils.unpack_tuple(self.builder, value), strict=True)
+            return [self.unpack(*member, may_index=False) for member in members]
+        if kind == _VECTOR:
             return value
-        value = self.context.cast(self.ir, value, kind, types.intp if is_index else types.float32)
-        return value if is_index else self.splat(value)
+        if may_index and isinstance(kind, types.Integer):
+            return self.context.cast(self.builder, value, kind, types.intp)
+        return self.splat(self.context.cast(self.builder, value, kind, types.float32))
 
 
-def _instruction(
-    result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]
-) -> tuple[Any, Any]:
-    """What numba wants of an intrinsic: a signature and a code generator."""
+def _instruction(result: Type, arguments: Sequence[Type], emit: Callable) -> _Intrinsic:
+    """Have `emit(emitter, *values)` generate the code. Beside an array, integers are indices."""
     has_array = any(isinstance(kind, types.Array) for kind in arguments)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emitter, pairs = _Emitter(context, builder), zip(signature.args, values, strict=True)
-        value = emit(
-            emitter,
-            *(emitter.unpack(k, v, has_array and isinstance(k, types.Integer)) for k, v in pairs),
-        )
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        emitter = _Emitter(context, builder)
+        typed_values = zip(signature.args, values, strict=True)
+        operands = [emitter.unpack(kind, value, has_array) for kind, value in typed_values]
+        emitted = emit(emitter, *operands)
         if result == types.none:
             return context.get_dummy_value()
-        return context.make_tuple(builder, result, value) if isinstance(value, list) else value
+        if isinstance(result, types.BaseTuple):
+            return context.make_tuple(builder, result, emitted)
+        return emitted
 
     return result(*arguments), generate
 
 
 @intrinsic
-def load(_: Any, array: Any, at: Any) -> Any:
-    return _instruction(vector, (array, at), _Emitter.load)
+def load(_: Context, array: Type, at: Type) -> _Intrinsic:
+    """The vector array[at : at + LANES]."""
+    return _instruction(_VECTOR, (array, at), _Emitter.load)
 
 
 @intrinsic
-def store(_: Any, array: Any, at: Any, value: Any) -> Any:
-    return _instruction(
-        types.none, (array, at, value), lambda e, a, i, v: e.ir.store(v, e.address(a, i), align=4)
-    )
+def store(_: Context, array: Type, at: Type, value: Type) -> _Intrinsic:
+    """array[at : at + LANES] = value"""
+    return _instruction(types.none, (array, at, value), _Emitter.store)
 
 
 @intrinsic
-def splat(_: Any, numbers: Any) -> Any:
-    """A number in every lane; or, from a tuple of numbers, a tuple of such vectors."""
-    result = (
-        types.UniTuple(vector, len(numbers)) if isinstance(numbers, types.BaseTuple) else vector
-    )
-    return _instruction(result, (numbers,), lambda e, value: value)
+def splat(_: Context, number: Type) -> _Intrinsic:
+    """A number in every lane."""
+    return _instruction(_VECTOR, (number,), lambda emitter, vector: vector)
 
 
 @intrinsic
-def add_weighted(_: Any, sums: Any, value: Any, weights: Any, at: Any) -> Any:
+def zeros(_: Context, count: Type) -> _Intrinsic:
+    """A tuple of vectors of zeros, as many as a `StaticCount` says."""
+    vectors = [_FLOATS([0.0] * LANES)] * len(count)
+    return _instruction(types.UniTuple(_VECTOR, len(count)), (count,), lambda *_: vectors)
+
+
+@intrinsic
+def add_weighted(_: Context, sums: Type, value: Type, weights: Type, at: Type) -> _Intrinsic:
     """sums[i] + value * weights[at + i], for each of a tuple of sums."""
 
-    def emit(e: _Emitter, sums: Any, value: Any, weights: Any, at: Any) -> Any:
-        scalars = (
-            e.load(weights, e.ir.add(at, at.type(i)), ir.FloatType()) for i in range(len(sums))
-        )
-        return [
-            e.call("fmuladd", value, e.splat(weight), total)
-            for weight, total in zip(scalars, sums, strict=True)
-        ]
+    def emit(
+        emitter: _Emitter, sums: list[ir.Value], value: ir.Value, weights: _Array, at: ir.Value
+    ) -> list[ir.Value]:
+        results = []
+        for number, total in enumerate(sums):
+            weight = emitter.load(weights, emitter.after(at, number), _FLOAT)
+            results.append(emitter.call("fmuladd", value, emitter.splat(weight), total))
+        return results
 
     return _instruction(sums, (sums, value, weights, at), emit)
 
 
 @intrinsic
-def add_products(_: Any, sums: Any, value: Any, rows: Any, at: Any, stride: Any) -> Any:
-    """sums[i] + value * the vector at rows[at + i * stride]."""
+def add_products(
+    _: Context, sums: Type, value: Type, rows: Type, at: Type, stride: Type
+) -> _Intrinsic:
+    """sums[i] + value * load(rows, at + i * stride), for each of a tuple of sums."""
 
-    def emit(e: _Emitter, sums: Any, value: Any, rows: Any, at: Any, stride: Any) -> Any:
-        return [
-            e.call("fmuladd", value, e.load(rows, e.row(at, stride, i)), total)
-            for i, total in enumerate(sums)
-        ]
+    def emit(
+        emitter: _Emitter,
+        sums: list[ir.Value],
+        value: ir.Value,
+        rows: _Array,
+        at: ir.Value,
+        stride: ir.Value,
+    ) -> list[ir.Value]:
+        results = []
+        for number, total in enumerate(sums):
+            row = emitter.load(rows, emitter.row(at, stride, number))
+            results.append(emitter.call("fmuladd", value, row, total))
+        return results
 
     return _instruction(sums, (sums, value, rows, at, stride), emit)
 
 
 @intrinsic
-def store_rows(_: Any, rows: Any, at: Any, stride: Any, values: Any) -> Any:
-    def emit(e: _Emitter, rows: Any, at: Any, stride: Any, values: Any) -> None:
-        for i, value in enumerate(values):
-            e.ir.store(value, e.address(rows, e.row(at, stride, i)), align=4)
+def store_rows(_: Context, rows: Type, at: Type, stride: Type, values: Type) -> _Intrinsic:
+    """store(rows, at + i * stride, values[i]), for each of a tuple of vectors."""
+
+    def emit(
+        emitter: _Emitter, rows: _Array, at: ir.Value, stride: ir.Value, values: list[ir.Value]
+    ) -> None:
+        for number, value in enumerate(values):
+            emitter.store(rows, emitter.row(at, stride, number), value)
 
     return _instruction(types.none, (rows, at, stride, values), emit)
 
 
 @intrinsic
-def store_whole_part(_: Any, indices: Any, at: Any, value: Any) -> Any:
-    """Into an int32 array."""
+def store_whole_part(_: Context, indices: Type, at: Type, value: Type) -> _Intrinsic:
+    """As `store`, but truncated and into an int32 array."""
 
-    def emit(e: _Emitter, indices: Any, at: Any, value: Any) -> None:
-        e.ir.store(e.ir.fptosi(value, _INTS), e.address(indices, at, _INTS), align=4)
+    def emit(emitter: _Emitter, indices: _Array, at: ir.Value, value: ir.Value) -> None:
+        emitter.store(indices, at, emitter.builder.fptosi(value, _INTS))
 
     return _instruction(types.none, (indices, at, value), emit)
 
 
 @intrinsic
-def look_up_pairs(_: Any, table: Any, start: Any, indices: Any, at: Any) -> Any:
-    """The pairs table[start + 2 * i], table[start + 2 * i + 1] for a vector of indices. Gathers are slower."""
+def look_up_pairs(_: Context, table: Type, start: Type, indices: Type, at: Type) -> _Intrinsic:
+    """The vectors table[start + 2 * i] and table[start + 2 * i + 1], for i in indices[at:].
 
-    def emit(e: _Emitter, table: Any, start: Any, indices: Any, at: Any) -> Any:
-        pairs, wide = (
-            e.address(table, start, ir.DoubleType()),
-            ir.VectorType(ir.DoubleType(), LANES // 2),
-        )
-        halves = [wide(ir.Undefined), wide(ir.Undefined)]
+    Each pair is loaded as one double, which is faster than the processor's gather.
+    """
+
+    def emit(
+        emitter: _Emitter, table: _Array, start: ir.Value, indices: _Array, at: ir.Value
+    ) -> list[ir.Value]:
+        builder = emitter.builder
+        pairs = emitter.address(table, start, ir.DoubleType())
+        halves = [ir.VectorType(ir.DoubleType(), LANES // 2)(ir.Undefined)] * 2
+        first_members = []
         for lane in range(LANES):
-            index = e.ir.zext(e.load(indices, e.ir.add(at, at.type(lane)), ir.IntType(32)), at.type)
-            pair = e.ir.load(e.ir.gep(pairs, [index]), align=4)
-            # This order lets the shuffles below stay within 128-bit lanes.
-            half, place = lane // 2 % 2, lane // 4 * 2 + lane % 2
-            halves[half] = e.ir.insert_element(halves[half], pair, ir.IntType(32)(place))
-        even = [lane // 2 % 2 * LANES + lane // 4 * 4 + lane % 2 * 2 for lane in range(LANES)]
-        both = [e.ir.bitcast(half, _FLOATS) for half in halves]
-        return [e.shuffle(both[0], both[1], [lane + member for lane in even]) for member in (0, 1)]
+            index = builder.zext(emitter.load(indices, emitter.after(at, lane), _INT), at.type)
+            pair = builder.load(builder.gep(pairs, [index]), align=_FLOAT_BYTES)
+            # This order lets the shuffles below stay within 128 bits.
+            half = lane // 2 % 2
+            place = lane // 4 * 2 + lane % 2
+            halves[half] = builder.insert_element(halves[half], pair, _INT(place))
+            first_members.append(half * LANES + 2 * place)
+        second_members = [member + 1 for member in first_members]
+        low, high = (builder.bitcast(half, _FLOATS) for half in halves)
+        return [emitter.shuffle(low, high, lanes) for lanes in (first_members, second_members)]
 
-    return _instruction(types.UniTuple(vector, 2), (table, start, indices, at), emit)
+    return _instruction(_TWO_VECTORS, (table, start, indices, at), emit)
 
 
 @intrinsic
-def add_pair(_: Any, bins: Any, at: Any, values: Any, source: Any) -> Any:
+def add_pair(_: Context, bins: Type, at: Type, values: Type, source: Type) -> _Intrinsic:
     """bins[at : at + 2] += values[source : source + 2]"""
 
-    def emit(e: _Emitter, bins: Any, at: Any, values: Any, source: Any) -> None:
-        total = e.ir.fadd(e.load(bins, at, _PAIR), e.load(values, source, _PAIR))
-        e.ir.store(total, e.address(bins, at, _PAIR), align=4)
+    def emit(
+        emitter: _Emitter, bins: _Array, at: ir.Value, values: _Array, source: ir.Value
+    ) -> None:
+        old = emitter.load(bins, at, _PAIR)
+        emitter.store(bins, at, emitter.builder.fadd(old, emitter.load(values, source, _PAIR)))
 
     return _instruction(types.none, (bins, at, values, source), emit)
 
 
 @intrinsic
-def interleave(_: Any, first: Any, second: Any) -> Any:
-    def emit(e: _Emitter, first: Any, second: Any) -> Any:
+def interleave(_: Context, first: Type, second: Type) -> _Intrinsic:
+    """first[0], second[0], first[1], second[1] and so on, as two vectors."""
+
+    def emit(emitter: _Emitter, first: ir.Value, second: ir.Value) -> list[ir.Value]:
         order = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
-        return [e.shuffle(first, second, order[:LANES]), e.shuffle(first, second, order[LANES:])]
+        return [emitter.shuffle(first, second, lanes) for lanes in (order[:LANES], order[LANES:])]
 
-    return _instruction(types.UniTuple(vector, 2), (first, second), emit)
-
-
-@intrinsic
-def sqrt(_: Any, value: Any) -> Any:
-    return _instruction(vector, (value,), lambda e, v: e.call("sqrt", v))
+    return _instruction(_TWO_VECTORS, (first, second), emit)
 
 
 @intrinsic
-def magnitude(_: Any, value: Any) -> Any:
-    return _instruction(vector, (value,), lambda e, v: e.call("fabs", v))
+def sqrt(_: Context, value: Type) -> _Intrinsic:
+    """The square root of each lane."""
+    return _instruction(_VECTOR, (value,), lambda emitter, vector: emitter.call("sqrt", vector))
 
 
-def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
+@intrinsic
+def magnitude(_: Context, value: Type) -> _Intrinsic:
+    """The absolute value of each lane."""
+    return _instruction(_VECTOR, (value,), lambda emitter, vector: emitter.call("fabs", vector))
+
+
+def _limited(comparison: str, value: Type, limit: Type) -> _Intrinsic:
+    def emit(emitter: _Emitter, value: ir.Value, limit: ir.Value) -> ir.Value:
+        is_within = emitter.builder.fcmp_ordered(comparison, value, limit)
+        return emitter.builder.select(is_within, value, limit)
+
+    return _instruction(_VECTOR, (value, limit), emit)
+
+
+@intrinsic
+def at_least(_: Context, value: Type, limit: Type) -> _Intrinsic:
+    """The larger in each lane. NaN gives the limit, so a clamped index is always in range."""
+    return _limited(">", value, limit)
+
+
+@intrinsic
+def at_most(_: Context, value: Type, limit: Type) -> _Intrinsic:
+    """The smaller in each lane. NaN gives the limit."""
+    return _limited("<", value, limit)
+
+
+def _define_operator(symbol: Callable, instruction: str) -> None:
+    """Make a Python operator an LLVM instruction, wherever either operand is a vector."""
+
+    def emit(emitter: _Emitter, left: ir.Value, right: ir.Value) -> ir.Value:
+        return getattr(emitter.builder, instruction)(left, right, flags=("contract",))
+
     @intrinsic
-    def operation(_: Any, left: Any, right: Any) -> Any:
-        return _instruction(vector, (left, right), lambda e, a, b: emit(e.ir, a, b))
+    def operation(_: Context, left: Type, right: Type) -> _Intrinsic:
+        return _instruction(_VECTOR, (left, right), emit)
 
-    return operation
-
-
-# Both give the limit for NaN, so a clamped index is always in range.
-at_least = _binary(
-    lambda b, value, limit: b.select(b.fcmp_ordered(">", value, limit), value, limit)
-)
-at_most = _binary(lambda b, value, limit: b.select(b.fcmp_ordered("<", value, limit), value, limit))
+    # numba wants this and its lambda to have the same signature, annotations included.
+    @overload(symbol, jit_options={"forceinline": True})
+    def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        if _VECTOR in (left, right):
+            return lambda left, right: operation(left, right)
+        return None
 
 
-def _define(symbol: Any, name: str) -> None:
-    operation = _binary(
-        lambda builder, left, right: getattr(builder, name)(left, right, flags=("contract",))
-    )
-
-    def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202 (numba compares annotations)
-        return (lambda left, right: operation(left, right)) if vector in (left, right) else None
-
-    overload(symbol, jit_options={"forceinline": True})(choose)
-
-
-for _symbol, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
-    _define(_symbol, _name)
-_define(operator.truediv, "fdiv")
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
 
 
 @inlined
-def weighted_sums(zeros: Any, source: Any, at: int, offsets: Any, weights: Any, first: int) -> Any:
-    """One vector for each i of len(zeros): the sum over r of source[at + offsets[r]] * weights[first + (r, i)]."""
-    sums = splat(zeros)
-    for r in range(len(offsets)):
-        sums = add_weighted(sums, load(source, at + offsets[r]), weights, first + r * len(zeros))
+def weighted_sums(
+    count: StaticCount, source: Flat, at: int, taps: Offsets, weights: Flat, first: int
+) -> tuple[Vector, ...]:
+    """Apply `count` filters at one place. Their weights are (tap, filter), from weights[first]."""
+    sums = zeros(count)
+    for tap in range(len(taps)):
+        sums = add_weighted(sums, load(source, at + taps[tap]), weights, first + tap * len(count))
     return sums

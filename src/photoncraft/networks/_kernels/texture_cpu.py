@@ -1,96 +1,139 @@
 """`Texture.forward` on the CPU, for one frame and without gradients."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
+from numpy import float32
 from scipy import ndimage
 
-from photoncraft.networks._kernels.convolution_cpu import Workspace, packed
-from photoncraft.networks._kernels.pyramid_cpu import f4, unsigned
-from photoncraft.networks._kernels.threads import in_bands, inlined, kernel
-from photoncraft.networks.pooling import WIDTH
-from photoncraft.networks.texture import CELL, FEATURES, Texture, factor, features
+from photoncraft.networks._kernels.compiler import Floats, inlined, kernel, unsigned
+from photoncraft.networks._kernels.convolution_cpu import (
+    FIRST_FREE_PLANE,
+    HIDDEN,
+    PackedNetwork,
+    workspace,
+)
+from photoncraft.networks._kernels.threads import in_bands
+from photoncraft.networks.dilated import HIDDEN_CHANNELS
+from photoncraft.networks.texture import (
+    BLOCK_SIDE,
+    FEATURE_COUNT,
+    HAAR_BANDS,
+    Texture,
+    block_features,
+    variance_factor,
+)
 
-INPUTS, FIRST = 1, 1 + FEATURES  # where each plane lies in the workspace
-SECOND = FIRST + WIDTH
+INPUTS = FIRST_FREE_PLANE  # of the workspace
+BAND_ROWS = 32  # the fewest rows of blocks that are worth handing to another core
+
+# What is measured of each block, after the powers of the three fine bands.
+COARSE_STRAIGHT = 3
+COARSE_DIAGONAL = 4
+MEAN = HAAR_BANDS
+RELATIVE_VARIANCE = MEAN + 1
+
+_HaarStep = tuple[float32, float32, float32, float32]
 
 
 @inlined
-def _haar(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, ...]:
-    """The mean, and four times the powers."""
-    across, down, diagonal = a - b + (c - d), a - c + (b - d), a - b - (c - d)
-    return (a + b + c + d) * f4(0.25), across * across, down * down, diagonal * diagonal
+def _haar(
+    top_left: float32, top_right: float32, bottom_left: float32, bottom_right: float32
+) -> _HaarStep:
+    """The mean, and four times the powers across, down and diagonally."""
+    across = (top_left - top_right) + (bottom_left - bottom_right)
+    down = (top_left - bottom_left) + (top_right - bottom_right)
+    diagonal = (top_left - top_right) - (bottom_left - bottom_right)
+    mean = (top_left + top_right + bottom_left + bottom_right) * float32(1 / 4)
+    return mean, across * across, down * down, diagonal * diagonal
 
 
 @inlined
-def _quarter(plane: Any, y: int, x: int) -> tuple[Any, ...]:
-    top, bottom, left, right = unsigned(y), unsigned(y + 1), unsigned(x), unsigned(x + 1)
-    return _haar(plane[top, left], plane[top, right], plane[bottom, left], plane[bottom, right])
+def _haar_at(plane: Floats, y: int, x: int) -> _HaarStep:
+    return _haar(
+        plane[unsigned(y), unsigned(x)],
+        plane[unsigned(y), unsigned(x + 1)],
+        plane[unsigned(y + 1), unsigned(x)],
+        plane[unsigned(y + 1), unsigned(x + 1)],
+    )
+
+
+@inlined
+def _quarters(plane: Floats, row: int, column: int) -> tuple[_HaarStep, ...]:
+    """The fine Haar step on each quarter of a block."""
+    y = BLOCK_SIDE * row
+    x = BLOCK_SIDE * column
+    return (
+        _haar_at(plane, y, x),
+        _haar_at(plane, y, x + 2),
+        _haar_at(plane, y + 2, x),
+        _haar_at(plane, y + 2, x + 2),
+    )
+
+
+@inlined
+def _coarse_step(fine: tuple[_HaarStep, ...]) -> _HaarStep:
+    return _haar(fine[0][0], fine[1][0], fine[2][0], fine[3][0])
 
 
 @kernel
-def _measure(frame: Any, share: Any, out: Any, top: int, bottom: int) -> None:
-    """Each cell's five bands, mean and share."""
+def _measure_blocks(
+    frame: Floats, relative_variance: Floats, out: Floats, top: int, bottom: int
+) -> None:
+    """Fill rows top..bottom of `out` (measure, row, column)."""
     for row in range(top, bottom):
         for column in range(out.shape[2]):
-            y, x = CELL * row, CELL * column
-            a, b = _quarter(frame, y, x), _quarter(frame, y, x + 2)
-            c, d = _quarter(frame, y + 2, x), _quarter(frame, y + 2, x + 2)
-            for band in range(3):
-                out[band, row, column] = (
-                    a[band + 1] + b[band + 1] + c[band + 1] + d[band + 1]
-                ) * f4(1 / 16)
-            mean, across, down, diagonal = _haar(a[0], b[0], c[0], d[0])
-            out[3, row, column], out[4, row, column], out[5, row, column] = (
-                (across + down) * f4(0.5),
-                diagonal,
-                mean,
-            )
-            upper = _quarter(share, y, x)[0] + _quarter(share, y, x + 2)[0]
-            lower = _quarter(share, y + 2, x)[0] + _quarter(share, y + 2, x + 2)[0]
-            out[6, row, column] = (upper + lower) * f4(0.25)
+            fine = _quarters(frame, row, column)
+            for band in range(1, 4):
+                total = fine[0][band] + fine[1][band] + fine[2][band] + fine[3][band]
+                out[band - 1, row, column] = total * float32(1 / 16)
+            mean, across, down, diagonal = _coarse_step(fine)
+            out[COARSE_STRAIGHT, row, column] = (across + down) * float32(1 / 2)
+            out[COARSE_DIAGONAL, row, column] = diagonal
+            out[MEAN, row, column] = mean
+            variances = _quarters(relative_variance, row, column)
+            out[RELATIVE_VARIANCE, row, column] = _coarse_step(variances)[0]
 
 
 @kernel
-def _apply(factors: Any, share: Any, out: Any, top: int, bottom: int) -> None:
-    line = np.empty(share.shape[1], f4)
+def _scale_blocks(
+    factors: Floats, relative_variance: Floats, out: Floats, top: int, bottom: int
+) -> None:
+    """Multiply the pixels in rows of blocks top..bottom by their block's factor for each scale."""
+    line = np.empty(relative_variance.shape[1], float32)
     for scale in range(len(factors)):
         for row in range(top, bottom):
             for x in range(len(line)):
-                line[x] = factors[scale, row, unsigned(x) // unsigned(CELL)]
-            for y in range(CELL * row, CELL * (row + 1)):
+                line[x] = factors[scale, row, unsigned(x) // unsigned(BLOCK_SIDE)]
+            for y in range(BLOCK_SIDE * row, BLOCK_SIDE * (row + 1)):
                 for x in range(len(line)):
-                    out[scale, unsigned(y), x] = share[unsigned(y), x] * line[x]
+                    out[scale, unsigned(y), x] = relative_variance[unsigned(y), x] * line[x]
 
 
 class FusedTexture:
+    """A texture network's weights, packed once."""
+
     def __init__(self, texture: Texture) -> None:
         assert texture.last.bias is not None
-        self.layers = [packed(layer) for layer in (texture.first, texture.near, texture.far)]
-        self.weights, self.bias = (
-            texture.last.weight.numpy(force=True)[..., 0, 0],
-            texture.last.bias.numpy(force=True),
-        )
+        self._network = PackedNetwork(texture)
+        self._last_weights = texture.last.weight.numpy(force=True)[..., 0, 0]
+        self._last_bias = texture.last.bias.numpy(force=True)[:, None, None]
 
-    def run(self, frame: np.ndarray, share: np.ndarray) -> np.ndarray:
-        height, width = (length // CELL for length in frame.shape)
-        cells, space = (
-            np.empty((7, height, width), "f4"),
-            Workspace("texture", height, width, SECOND + WIDTH),
-        )
-        in_bands(_measure, height, 32, frame, share, cells)
-        *bands, mean, shares = cells
-        space.planes(INPUTS, FEATURES)[:] = features(
-            bands, mean, ndimage.uniform_filter(mean, 3), shares
-        )
-        for layer, route in zip(
-            self.layers, ((INPUTS, FIRST, 0), (FIRST, SECOND, 1), (SECOND, FIRST, 1)), strict=True
-        ):
-            space.convolve(layer, *route)
-        answer = (
-            np.einsum("sc,cyx->syx", self.weights, space.planes(FIRST, WIDTH))
-            + self.bias[:, None, None]
-        )
-        out = np.empty((len(answer), *frame.shape), "f4")
-        in_bands(_apply, height, 32, factor(answer), share, out)
+    def run(self, frame: Floats, relative_variance: Floats) -> Floats:
+        """The relative variance to assume, (scales, Y, X). The frame's sides are whole blocks."""
+        rows, columns = (side // BLOCK_SIDE for side in frame.shape)
+        blocks = np.empty((RELATIVE_VARIANCE + 1, rows, columns), float32)
+        in_bands(partial(_measure_blocks, frame, relative_variance, blocks), rows, BAND_ROWS)
+        *powers, mean, block_variance = blocks
+        features = block_features(powers, mean, ndimage.uniform_filter(mean, 3), block_variance)
+
+        space = workspace("texture", rows, columns, INPUTS + FEATURE_COUNT)
+        space.view(INPUTS, FEATURE_COUNT)[:] = features
+        self._network.run_hidden_layers(space, INPUTS)
+        hidden = space.view(HIDDEN, HIDDEN_CHANNELS)
+        outputs = np.einsum("sc,cyx->syx", self._last_weights, hidden) + self._last_bias
+
+        factors = variance_factor(outputs)
+        out = np.empty((len(factors), *frame.shape), float32)
+        in_bands(partial(_scale_blocks, factors, relative_variance, out), rows, BAND_ROWS)
         return out

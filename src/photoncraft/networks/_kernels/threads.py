@@ -1,67 +1,67 @@
-"""Compiling CPU kernels, and running them on all cores."""
+"""Running CPU kernels on all cores, and the memory that each thread keeps between calls."""
 
+import math
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numba
-import numpy as np
 import torch
+
+from photoncraft.networks._kernels.compiler import Flat
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_this_thread = threading.local()
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile without the GIL. numba's own `parallel=True` can abort the process when two threads use it."""
-    options = {
-        "nogil": True,
-        "fastmath": {"contract", "nsz", "arcp", "reassoc"},
-        "error_model": "numpy",
-    }
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # neither the installation nor the home folder is writable
-        return numba.njit(**options)(function)
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.is_worker = False
+        self.scratch: dict[str, tuple[Hashable, Flat]] = {}
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """A helper for kernels that must melt into its caller, so that its vectors stay in registers."""
-    return numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)(function)
+_this_thread = _ThreadState()
 
 
 def workers() -> int:
     """The cores that the caller may use: one, if it is itself a worker."""
-    return 1 if getattr(_this_thread, "is_worker", False) else torch.get_num_threads()
+    return 1 if _this_thread.is_worker else torch.get_num_threads()
+
+
+def _become_worker() -> None:
+    _this_thread.is_worker = True
 
 
 @cache
 def _pool(size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, "photoncraft", lambda: setattr(_this_thread, "is_worker", True))
+    return ThreadPoolExecutor(size, thread_name_prefix="photoncraft", initializer=_become_worker)
 
 
 def parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Map on all cores. A single item runs on this thread, and so may use the cores itself."""
     items = list(items)
     if len(items) == 1 or workers() == 1:
         return [function(item) for item in items]
     return list(_pool(workers()).map(function, items))
 
 
-def in_bands(function: Callable[..., None], length: int, multiple: int, *arguments: Any) -> None:
-    """Call `function(*arguments, start, stop)` on one band of 0..length for each core, cut at multiples."""
-    units = -(-length // multiple)
-    count = max(1, min(workers(), units))
+def in_bands(function: Callable[[int, int], None], length: int, multiple: int) -> None:
+    """Call `function(start, stop)` on one band of 0..length for each core, cut at multiples."""
+    units = math.ceil(length / multiple)
+    count = min(workers(), units)
+    if count <= 1:
+        function(0, length)
+        return
     edges = [min(length, units * band // count * multiple) for band in range(count + 1)]
-    parallel(lambda band: function(*arguments, *band), pairwise(edges))
+    parallel(lambda band: function(*band), pairwise(edges))
 
 
-def scratch(owner: str, layout: object, length: int) -> np.ndarray:
-    """This thread's aligned workspace: zeros at first, then as it was left for as long as the layout is the same."""
-    if getattr(_this_thread, owner, (None,))[0] != layout:
-        spacious = np.zeros(length + 16, "f4")
-        setattr(_this_thread, owner, (layout, spacious[-spacious.ctypes.data % 64 // 4 :][:length]))
-    return getattr(_this_thread, owner)[1]
+def scratch(owner: str, layout: Hashable, length: int) -> Flat:
+    """This thread's floats: zeros at first, then as they were left while the layout is the same."""
+    kept = _this_thread.scratch
+    if owner not in kept or kept[owner][0] != layout:
+        # Unlike NumPy's, torch's memory starts on a cache line.
+        kept[owner] = (layout, torch.zeros(length, dtype=torch.float32, device="cpu").numpy())
+    return kept[owner][1]
