@@ -14,7 +14,7 @@ from simulation import counted, filmed, rng, still_movie
 
 import photoncraft as pc
 from photoncraft.data.lazy import LazyArray
-from photoncraft.io import reading, tiff_writer
+from photoncraft.io import tiff_writer
 
 SUFFIXES = (".tif", ".ome.tif", ".ome.zarr")
 NAMES = ('<b>GFP</b> &amp; "é"', "=1+1 'µ'")
@@ -26,7 +26,7 @@ def calibrated(array, axes):
         for letter, step in {"T": 50, "Z": 0.4, "Y": 0.11, "X": 0.13}.items()
         if letter in axes
     }
-    units = {letter: "ms" if letter == "T" else "µm" for letter in scale}
+    units = {letter: "s" if letter == "T" else "µm" for letter in scale}
     return pc.Stack(array, axes, scale, units, NAMES if "C" in axes else ())
 
 
@@ -77,7 +77,7 @@ def test_other_readers_see_the_result_and_how_it_was_made(suffix, tmp_path):
             0.13,
         ]
         assert [axis.get("unit") for axis in pyramid["axes"]] == [
-            "millisecond",
+            "second",
             None,
             "micrometer",
             "micrometer",
@@ -90,7 +90,7 @@ def test_other_readers_see_the_result_and_how_it_was_made(suffix, tmp_path):
                 pc.read(path).record,
             )
         if suffix == ".tif":
-            assert {"channels=2", "frames=5", "finterval=50", "tunit=ms", "unit=micron"} <= set(
+            assert {"channels=2", "frames=5", "finterval=50", "tunit=sec", "unit=micron"} <= set(
                 description.split()
             )
         else:
@@ -264,9 +264,11 @@ def test_ome_zarr_0_5_is_read_at_full_resolution(tmp_path):
 )
 def test_vendor_files_name_the_extra_or_the_damage(suffix, module, tmp_path, monkeypatch):
     (path := tmp_path / f"a{suffix}").write_bytes(b"not an image" * 100)
-    with pytest.raises(reading.UnreadableFile):
+    with pytest.raises(pc.InputError):
         pc.read(path)
     monkeypatch.setitem(sys.modules, module, None)
+    for name in ("nikon", "zeiss", "leica"):
+        monkeypatch.delitem(sys.modules, f"photoncraft.io.instruments.{name}", raising=False)
     with pytest.raises(ValueError, match='"vendor" extra'):
         pc.read(path)
 
@@ -279,8 +281,8 @@ def test_vendor_files_name_the_extra_or_the_damage(suffix, module, tmp_path, mon
         ("leica_xzt.lif", "TCZX", (20, 2, 128, 128), 0.14028, 0.53),
         ("lzw_uint16_operetta.tiff", "YX", (1080, 1080), 6.4504, None),
         ("metamorph_stk_single_plane.tif", "YX", (520, 696), 6.25, None),
-        ("micromanager_ndtiff.tif", "TCYX", (4, 2, 64, 64), 1, None),
-        ("nikon.nd2", "TZCYX", (3, 10, 2, 31, 38), 0.16781, None),
+        ("micromanager_ndtiff.tif", "TCYX", (4, 2, 64, 64), 1, 25),
+        ("nikon.nd2", "TZCYX", (3, 10, 2, 31, 38), 0.16781, 10.648),
         ("packbits.tif", "YX", (512, 512), None, None),
         ("scanimage3_uint16.tif", "TYX", (30, 64, 64), None, 0.12288),
         ("sequence_unpadded_numbers", "TYX", (51, 196, 171), None, None),

@@ -135,6 +135,10 @@ class Stack:
             kept[name] = tuple(values[channel] for channel in channels) if is_described else ()
         return replace(self, **kept)
 
+    def noting(self, *notes: str) -> Self:
+        """The stack with more notes for its user."""
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
+
     def layout(self, axes: str | None = None, shortest_time: int = SHORTEST_GUESSED_TIME) -> Layout:
         """What each axis means: by `axes` if given, else by the stack's own, else by a guess."""
         return resolve_axes(self, axes, self.axes, shortest_time)

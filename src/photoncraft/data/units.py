@@ -36,7 +36,7 @@ _USUAL_SPELLINGS: dict[str, str | None] = {
     **{symbol: symbol for symbol in FULL_NAMES},
     **{name: symbol for symbol, name in FULL_NAMES.items()},
     **dict.fromkeys(("micron", "microns", "um", "\\u00b5m"), "µm"),
-    **dict.fromkeys(("none", "", "pixel", "pixels"), None),
+    **dict.fromkeys(("none", "", "pixel", "pixels", "px", "frame"), None),
     "sec": "s",
     "\\u00b5s": "µs",
     "\\u00c5": "Å",

@@ -1,5 +1,6 @@
 """Which files are images, by their names."""
 
+import re
 from pathlib import Path
 
 from photoncraft.files import is_zarr
@@ -39,3 +40,9 @@ def stem(path: Path) -> str:
     is_plain_folder = path.is_dir() and not is_zarr(path)
     name = path.absolute().name if is_plain_folder else path.stem
     return name[: -len(".ome")] if name.lower().endswith(".ome") else name
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A key that sorts 2 before 10."""
+    pieces = re.split(r"(\d+)", name)
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]

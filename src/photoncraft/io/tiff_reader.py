@@ -1,174 +1,182 @@
-"""TIFF in all its dialects, read a page at a time."""
+"""One TIFF file, in whichever dialect, read a page at a time."""
 
 import math
-import struct
-import threading
-import weakref
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from tifffile import EXTRASAMPLE, TiffFile, TiffPageSeries
+from tifffile import TiffFile, TiffPageSeries
 
 from photoncraft.data.axes import UNLABELLED
 from photoncraft.data.lazy import LazyArray
 from photoncraft.data.stack import Stack
 from photoncraft.errors import InputError
+from photoncraft.io import ome_tiff, tiff_metadata
 from photoncraft.io.arrangement import joined
-from photoncraft.io.tiff_metadata import describe, ome_images, page_grid
+from photoncraft.io.assembly import Plan, assemble, blank_plane, places_in_order
+from photoncraft.io.failures import CUT_SHORT, check_plane_count, whole_number
+from photoncraft.io.instruments import micro_manager, scanimage
+from photoncraft.io.looks import Fields
+from photoncraft.io.tiff_pages import TiffSet, check_page, samples_labelled
 
-DESCRIPTION = 270  # the tag
-CUT_SHORT = "it is cut short: its header promises more data than it holds"
-
-
-class _OpenTiff:
-    """Closes the file when the last stack that reads it is gone."""
-
-    def __init__(self, path: Path) -> None:
-        # For old ScanImage files tifffile guesses where pages lie, and can miss the last. It must past 2 GB.
-        with TiffFile(path) as probe:
-            is_guessed = (
-                probe.is_scanimage and not probe.is_bigtiff and probe.filehandle.size < 2**31
-            )
-        self.tiff, self.lock = (
-            TiffFile(path, is_scanimage=False) if is_guessed else TiffFile(path),
-            threading.Lock(),
-        )
-        weakref.finalize(self, self.tiff.close)
-
-    def page(self, series: TiffPageSeries, number: int) -> np.ndarray:
-        with self.lock:
-            if series.dataoffset is None:
-                page: Any = series[number]
-                return page.asarray(maxworkers=1)
-            dtype, size = self.tiff.byteorder + series.dtype.char, series.keyframe.size
-            return series.keyframe.parent.filehandle.read_array(
-                dtype, size, series.dataoffset + number * series.keyframe.nbytes
-            )
+IMAGEJ_COUNTS = {"T": "frames", "Z": "slices", "C": "channels"}
 
 
 def read_tiff(path: Path) -> list[Stack]:
-    file = _OpenTiff(path)
-    tiff = file.tiff
-    if not tiff.pages:
-        raise InputError(CUT_SHORT)
-    _check_claims(tiff)
-    images = ome_images(tiff)
-    everything = [series for series in tiff.series if not series.keyframe.is_reduced] or tiff.series
-    if (
-        everything[0].kind in ("generic", "uniform")
-        and images
-        and len(tiff.pages) < _ome_planes(images)
-    ):
-        raise InputError(CUT_SHORT)
-    stacks = [
-        _stack(file, series, images[at] if at < len(images) else None)
-        for at, series in enumerate(everything)
-    ]
-    # A program that appends frame after frame makes a series of each.
-    is_appended = (
-        everything[0].kind == "shaped" and everything[0].size == everything[0].keyframe.size
-    )
-    return joined(stacks, UNLABELLED if is_appended else "R") if is_appended or images else stacks
+    """Every series in one file, whatever other files its metadata may speak of."""
+    tiffs = TiffSet()
+    tiffs.count(path)
+    tiff = tiffs.file(path)
+    if tiff.pages.first.is_scanimage:
+        return scanimage.read_files([path])
+    stacks = micro_manager.read_if_own(path, tiffs)
+    if stacks:
+        return stacks
+    description = ome_tiff.description_in(path) if tiff.is_ome else None
+    if description is not None:
+        return _read_ome(description, tiffs, path)
+    if tiff.is_imagej:
+        return _read_imagej(tiffs, path)
+    return _read_plain(tiffs, path)
 
 
-def _ome_planes(images: list[Any]) -> int:
-    return sum(
-        int(pixels.get("SizeT")) * int(pixels.get("SizeZ"))
-        for image in images
-        for pixels in image.findall("{*}Pixels")
-    )
+def _read_ome(description: ome_tiff.Description, tiffs: TiffSet, path: Path) -> list[Stack]:
+    tiff = tiffs.file(path)
+    first = tiff.pages.first
+    images = description.images
+    if not images:
+        # Its other tags are no guide: those of Prairie View always say 99 µm.
+        note = "has no calibration, as the file that describes it is not beside it"
+        pages = [(path, index) for index in range(tiffs.count(path))]
+        places = places_in_order(len(pages), [len(pages)])
+        return tiffs.stacks(Plan(UNLABELLED, [len(pages)]), places, pages, {"notes": (note,)})
+    ome_tiff.check_claims(description)
+    if ome_tiff.describes_pages(description, first.imagelength, first.imagewidth):
+        stacks = ome_tiff.read_ome(description)
+        if stacks:
+            return stacks
+    stacks = []
+    for index, series in enumerate(_full_series(tiff)):
+        is_described = series.kind == "ome" and len(tiff.series) == len(images)
+        fields = ome_tiff.describe_image(images[index]) if is_described else {}
+        stacks += _read_series(tiffs, series, fields)
+    return joined(stacks, "R")
 
 
-def _check_claims(tiff: TiffFile) -> None:
-    """tifffile makes the best of a damaged file, which here would silently lose frames."""
-    first, size = tiff.pages.first, tiff.filehandle.size
-    claimed = (tiff.imagej_metadata or {}).get("images", 1) if not tiff.is_ome else 1
-    if first.is_contiguous and claimed * first.nbytes > size:
-        raise InputError(CUT_SHORT)
-    if not first.is_contiguous and claimed > len(tiff.pages):
-        raise InputError(CUT_SHORT)
-    if (
-        DESCRIPTION in _tag_codes(tiff) and DESCRIPTION not in first.tags
-    ):  # OME keeps it at the very end
-        raise InputError(CUT_SHORT)
-    if tiff.is_scanimage or tiff.is_lsm:  # their chains of pages are not regular
-        return
-    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    link = tiff.filehandle.read(tiff.tiff.offsetsize)
-    if len(link) < tiff.tiff.offsetsize or struct.unpack(tiff.tiff.offsetformat, link)[0]:
-        raise InputError(CUT_SHORT)
-
-
-def _tag_codes(tiff: TiffFile) -> list[int]:
-    """All that the first page lists, whether or not their values could be read."""
-    handle, form = tiff.filehandle, tiff.tiff
-    handle.seek(tiff.pages.first.offset)
-    (count,) = struct.unpack(form.tagnoformat, handle.read(form.tagnosize))
-    return [
-        struct.unpack_from(f"{form.byteorder}H", handle.read(form.tagsize))[0] for _ in range(count)
-    ]
-
-
-def _files_behind(series: TiffPageSeries) -> tuple[Path, ...]:
-    """Checks on the way that every page is there."""
-    key, handle = series.keyframe, series.keyframe.parent.filehandle
-    if series.dataoffset is not None:
-        if series.dataoffset + series.nbytes > handle.size:
+def _read_imagej(tiffs: TiffSet, path: Path) -> list[Stack]:
+    tiff = tiffs.file(path)
+    imagej = tiff.imagej_metadata or {}
+    first = tiff.pages.first
+    fields = tiff_metadata.from_imagej(tiff)
+    sizes = [max(whole_number(imagej.get(key)), 1) for key in IMAGEJ_COUNTS.values()]
+    claimed = whole_number(imagej.get("images"))
+    check_plane_count(max(claimed, math.prod(sizes)))
+    count = tiffs.count(path)
+    if 1 < count < claimed == math.prod(sizes):  # its chain of pages is whole, so it was stopped
+        pages = [(path, index) for index in range(count)]
+        plan = Plan("".join(IMAGEJ_COUNTS), sizes)
+        stacks = tiffs.stacks(plan, places_in_order(count, sizes), pages, fields)
+    else:
+        # Past 4 GB, ImageJ lists one page and lets the others follow it.
+        room = (tiff.filehandle.size - first.dataoffsets[0]) // first.nbytes
+        if claimed > max(count, room if first.is_contiguous else 0):
             raise InputError(CUT_SHORT)
-        return (Path(handle.path),)
-    if len(series) * key.size < series.size:
-        raise InputError(CUT_SHORT)
-    paths = {}
+        stacks = [
+            stack for series in _full_series(tiff) for stack in _read_series(tiffs, series, fields)
+        ]
+    if tiff_metadata.has_signed_offset(tiff):
+        return [_signed(stack) for stack in stacks]
+    return stacks
+
+
+def _signed(stack: Stack) -> Stack:
+    """The values that ImageJ shows and measures, in place of those that it stores."""
+    stored = stack.data
+    assert isinstance(stored, LazyArray)
+
+    def fetch(index: tuple[int, ...]) -> np.ndarray:
+        return stored.fetch(index).astype("i4") - tiff_metadata.SIGNED_OFFSET
+
+    return replace(stack, data=LazyArray(stored.shape, "i2", stored.whole, fetch))
+
+
+def _read_plain(tiffs: TiffSet, path: Path) -> list[Stack]:
+    tiff = tiffs.file(path)
+    page = tiff.pages.first
+    check_plane_count(_claimed_pixels(page.shaped_description or "") // page.size)
+    everything = _full_series(tiff)
+    stacks = []
+    for series in everything:
+        stacks += _read_series(tiffs, series, tiff_metadata.describe(tiff, series.keyframe))
+    # A program that appends frame after frame makes a series of each.
+    first = everything[0]
+    is_appended = first.kind == "shaped" and first.size == first.keyframe.size
+    return joined(stacks, UNLABELLED) if is_appended else stacks
+
+
+def _claimed_pixels(description: str) -> int:
+    """By the shape that tifffile writes into a description."""
+    shape = re.search(r"shape\W+([\d, ]+)", description)
+    lengths = re.findall(r"\d+", shape[1]) if shape else []
+    return math.prod(map(whole_number, lengths))
+
+
+def _full_series(tiff: TiffFile) -> list[TiffPageSeries]:
+    """All but thumbnails."""
+    if not tiff.series:
+        raise InputError("it holds no images")
+    return [series for series in tiff.series if not series.keyframe.is_reduced] or tiff.series
+
+
+def _read_series(tiffs: TiffSet, series: TiffPageSeries, fields: Fields) -> list[Stack]:
+    """A series as tifffile has understood it."""
+    key = series.keyframe
+    shape = series.shape
+    splits = [at for at in range(len(shape) - 1) if math.prod(shape[at:]) == key.size]
+    if not splits:
+        raise InputError("its header does not fit its pages")
+    grid_shape = shape[: splits[-1]]
+    check_plane_count(math.prod(grid_shape))
+    axes = series.axes.replace("Q", UNLABELLED).replace("I", UNLABELLED)
+    axes = samples_labelled(axes, key, "C" in axes)
+    fields = {"name": series.name or ""} | fields
+    count = _count_pages(series)
+
+    def read(number: int) -> np.ndarray:
+        with tiffs.lock:
+            return _page_of(series, number).reshape(shape[len(grid_shape) :])
+
+    if count < math.prod(grid_shape):  # the file is whole, so the acquisition was stopped
+        plane = blank_plane(shape[len(grid_shape) :], series.dtype)
+        like = Stack(plane, axes[len(grid_shape) :], **fields)
+        plan = Plan(axes[: len(grid_shape)], grid_shape)
+        return assemble(plan, places_in_order(count, grid_shape), read, like)
+    numbers = np.arange(math.prod(grid_shape)).reshape(grid_shape)
+    plane_axes = range(len(grid_shape), len(shape))
+    data = LazyArray(shape, series.dtype, plane_axes, lambda index: read(int(numbers[index])))
+    return [Stack(data, axes, **fields)]
+
+
+def _count_pages(series: TiffPageSeries) -> int:
+    """Checks on the way that the pixels of each are there."""
+    if series.dataoffset is not None:
+        if series.dataoffset + series.nbytes > series.keyframe.parent.filehandle.size:
+            raise InputError(CUT_SHORT)
+        return series.size // series.keyframe.size
     for page in series:
         if page is None:
-            raise InputError(
-                "some of its frames are missing: it is cut short, or a companion file is not beside it"
-            )
-        end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
-        is_too_small = (
-            key.compression == 1 and 8 * sum(page.databytecounts) < key.size * key.bitspersample
-        )
-        if is_too_small or end > page.parent.filehandle.size:
-            raise InputError(CUT_SHORT)
-        paths[page.parent.filehandle.path] = True
-    return tuple(map(Path, paths))
+            raise InputError("some of its frames are missing")
+        check_page(page)
+    return len(series)
 
 
-def _stack(file: _OpenTiff, series: TiffPageSeries, image: Any) -> Stack:
-    sources, fields, shape = _files_behind(series), describe(file.tiff, series, image), series.shape
-    split = next(
-        at for at in range(len(shape) - 2, -1, -1) if math.prod(shape[at:]) == series.keyframe.size
-    )
-    grid, axes = np.arange(math.prod(shape[:split])).reshape(shape[:split]), series.axes
-    if axes[:split] == "I" and (found := page_grid(file.tiff, grid.size)):
-        grid, letters, fields["channel_names"] = found
-        axes = (
-            "".join(
-                letter for letter, length in zip(letters, grid.shape, strict=True) if length > 1
-            )
-            + axes[split:]
-        )
-        grid = grid.squeeze()
-    axes = axes.replace("Q", UNLABELLED).replace("I", UNLABELLED)
-    has_alpha = bool(
-        {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(series.keyframe.extrasamples)
-    )
-    if "S" in axes and (axes[-1] != "S" or (shape[-1] == 4 and not has_alpha)):
-        # tifffile stores any 3 or 4 planes as colour unless told not to.
-        axes = axes.replace(
-            "S",
-            UNLABELLED
-            if series.kind == "shaped" and axes[-1] != "S"
-            else "Q"
-            if "C" in axes
-            else "C",
-        )
-    full = (*grid.shape, *shape[split:])
-    data = LazyArray(
-        full,
-        series.dtype,
-        range(grid.ndim, len(full)),
-        lambda index: file.page(series, int(grid[index])),
-    )
-    return Stack(data, axes, name=series.name or "", sources=sources, **fields)
+def _page_of(series: TiffPageSeries, number: int) -> np.ndarray:
+    key = series.keyframe
+    if series.dataoffset is None:
+        page = series[number]
+        assert page is not None
+        return page.asarray(maxworkers=1)
+    dtype = key.parent.byteorder + series.dtype.char
+    offset = series.dataoffset + number * key.nbytes
+    return key.parent.filehandle.read_array(dtype, key.size, offset)

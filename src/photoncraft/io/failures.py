@@ -1,0 +1,135 @@
+"""Why a file cannot be read: the limits on what it may claim, and whose fault a failure is."""
+
+import logging
+import math
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from photoncraft.data.axes import ends_in_rgb
+from photoncraft.data.lazy import Index, IndexableArray, LazyArray, full_key
+from photoncraft.errors import InputError
+
+LARGEST_FRAME = 2**28  # pixels: 16,384 a side
+MOST_PLANES = 10_000_000  # nearly four days at 30 frames a second
+CUT_SHORT = "it is cut short: its header promises more data than it holds"
+
+# The optional libraries, and the extra that installs each.
+EXTRAS = {"nd2": "vendor", "liffile": "vendor", "pylibCZIrw": "vendor", "av": "video"}
+# What fails inside one of these has met bytes that it cannot parse.
+PARSERS = {*EXTRAS, "tifffile", "imagecodecs", "PIL", "zarr", "h5py", "xml", "json"}
+
+# tifffile logs what it finds odd. Whatever matters is raised as an error here.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class UnreadableFile(InputError):
+    """A file that cannot be read. The message names it."""
+
+
+def check_plane_count(count: float) -> None:
+    """Refuse a header's claim before anything is allocated for it."""
+    if count > MOST_PLANES:
+        raise InputError(f"it claims {count:,.0f} planes, and the limit is {MOST_PLANES:,}")
+
+
+def check_frame_size(pixels: int) -> None:
+    """Refuse a frame that could not be held in memory."""
+    if pixels > LARGEST_FRAME:
+        raise InputError(f"its frames have {pixels:,} pixels, and the limit is {LARGEST_FRAME:,}")
+
+
+def missing_extra(module: str) -> str:
+    """How to install an optional library."""
+    extra = EXTRAS[module]
+    return f'the "{extra}" extra. In the Photoncraft folder, run: pip install ".[{extra}]"'
+
+
+def number(value: object, default: float = math.nan) -> float:
+    """A finite number from metadata, or the default where it is absent or garbled."""
+    try:
+        found = float(str(value).replace(",", "."))  # some programs use the local decimal mark
+    except ValueError:
+        return default
+    return found if math.isfinite(found) else default
+
+
+def whole_number(value: object, default: int = 1) -> int:
+    """A count or an index from metadata, or the default where it is absent or garbled."""
+    found = number(value, default)
+    return int(found) if 0 <= found < 2**63 else default
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turn a file's faults into one error that names it. Bugs in Photoncraft pass through."""
+    try:
+        yield
+    except (UnreadableFile, MemoryError):
+        raise
+    except Exception as error:
+        reason = _fault_of_the_file(error)
+        if reason is None:
+            raise
+        raise UnreadableFile(f"{path} cannot be read: {reason}") from error
+
+
+def _fault_of_the_file(error: Exception) -> str | None:
+    text = str(error).partition("\n")[0] or type(error).__name__
+    if isinstance(error, InputError):
+        return text
+    if isinstance(error, ModuleNotFoundError):
+        module = (error.name or "").partition(".")[0]
+        return f"its reader is in {missing_extra(module)}" if module in EXTRAS else None
+    if isinstance(error, PermissionError | FileNotFoundError):
+        return text
+    if isinstance(error, OSError) or _package_at_fault(error) in PARSERS:
+        return f"it is damaged, or not what its name says ({text})"
+    return None
+
+
+def _package_at_fault(error: Exception) -> str:
+    """The package that Photoncraft had called into when the error arose, if any."""
+    called = ""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package == "photoncraft":
+            called = ""
+        elif not called and package not in ("functools", "contextlib"):
+            called = package
+    return called
+
+
+class FileArray(LazyArray):
+    """A file's pixels. Damage that shows only when they are read is told with the file's name."""
+
+    def __init__(self, stored: IndexableArray, path: Path) -> None:
+        ndim = len(stored.shape)
+        plane_ndim = 3 if ends_in_rgb(stored.shape) else 2
+        whole = getattr(stored, "whole", range(ndim - plane_ndim, ndim))
+        super().__init__(
+            stored.shape, stored.dtype, whole, lambda index: self._read(full_key(index, whole))
+        )
+        self._stored = stored
+        self._path = path
+
+    def __getitem__(self, key: Index) -> np.ndarray:
+        parts = key if isinstance(key, tuple) else (key,)
+        if not all(map(_is_plain, parts)):
+            return super().__getitem__(key)
+        np.broadcast_to(0, self.shape)[parts]  # an index out of range is no fault of the file's
+        return self._read(key)
+
+    def _read(self, key: Index) -> np.ndarray:
+        with naming(self._path):
+            return np.asarray(self._stored[key], self.dtype)[()]
+
+
+def _is_plain(part: object) -> bool:
+    """Whether HDF5 and Zarr take this part of an index as NumPy does."""
+    if isinstance(part, slice):
+        return part.step is None
+    return part is Ellipsis or isinstance(part, int | np.integer)
