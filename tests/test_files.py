@@ -90,7 +90,7 @@ def test_other_readers_see_the_result_and_how_it_was_made(suffix, tmp_path):
                 pc.read(path).record,
             )
         if suffix == ".tif":
-            assert {"channels=2", "frames=5", "finterval=50", "tunit=sec", "unit=micron"} <= set(
+            assert {"channels=2", "frames=5", "finterval=50.0", "tunit=sec", "unit=micron"} <= set(
                 description.split()
             )
         else:

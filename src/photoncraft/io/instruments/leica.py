@@ -2,6 +2,7 @@
 
 import math
 import threading
+import weakref
 from pathlib import Path
 
 import liffile
@@ -22,6 +23,7 @@ def read_file(path: Path) -> list[Stack]:
     """Every image in a project, except those of lifetimes."""
     file = liffile.LifFile(path)
     lock = threading.Lock()
+    weakref.finalize(lock, file.close)  # every image's reader holds the lock
     stacks = []
     for image in file.images:
         if image.is_flim or image.ndim < 2:

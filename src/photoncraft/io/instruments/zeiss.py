@@ -3,6 +3,7 @@
 import math
 import struct
 import threading
+import weakref
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ def read_file(path: Path) -> list[Stack]:
     dtype = np.result_type(*(TYPES.get(kind, "f4") for kind in file.pixel_types.values()))
     fields = _describe(metadata, path, dtype)
     lock = threading.Lock()
+    weakref.finalize(lock, file.close)  # every scene's reader holds the lock
     if len({(box.h, box.w) for box in boxes.values()}) <= 1:
         return _read_planes(file, planes, metadata, dtype, fields, lock)
     stacks = []
