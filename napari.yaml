@@ -5,19 +5,22 @@ contributions:
   commands:
     - id: napari-photoncraft.denoise
       title: Denoise
-      python_name: photoncraft.gui.denoise_dock:DenoiseDock
+      python_name: photoncraft.gui.docks.denoise.dock:DenoiseDock
     - id: napari-photoncraft.retrain
       title: Retrain
-      python_name: photoncraft.gui.retrain_dock:RetrainDock
+      python_name: photoncraft.gui.docks.retrain.dock:RetrainDock
     - id: napari-photoncraft.check
       title: Check
-      python_name: photoncraft.gui.check_dock:CheckDock
+      python_name: photoncraft.gui.docks.check.dock:CheckDock
     - id: napari-photoncraft.read
       title: Open with axes and calibration
       python_name: photoncraft.gui.napari_io:get_reader
     - id: napari-photoncraft.write
       title: Save with axes and calibration
       python_name: photoncraft.gui.napari_io:write_image
+    - id: napari-photoncraft.write_channels
+      title: Save as the channels of one file
+      python_name: photoncraft.gui.napari_io:write_channels
     - id: napari-photoncraft.dim_cells
       title: Dim cells (simulated)
       python_name: photoncraft.gui.napari_io:dim_cells
@@ -27,10 +30,13 @@ contributions:
   widgets:
     - command: napari-photoncraft.denoise
       display_name: Denoise
+      tabify: true
     - command: napari-photoncraft.retrain
       display_name: Retrain
+      tabify: true
     - command: napari-photoncraft.check
       display_name: Check
+      tabify: true
   menus:
     napari/layers/filter:
       - command: napari-photoncraft.denoise
@@ -42,6 +48,10 @@ contributions:
     - command: napari-photoncraft.write
       display_name: Calibrated TIFF or OME-Zarr
       layer_types: [image]
+      filename_extensions: [.tif, .tiff, .ome.tif, .ome.tiff, .zarr, .ome.zarr]
+    - command: napari-photoncraft.write_channels
+      display_name: Channels in one TIFF or OME-Zarr
+      layer_types: ["image{2,8}"]
       filename_extensions: [.tif, .tiff, .ome.tif, .ome.tiff, .zarr, .ome.zarr]
   sample_data:
     - command: napari-photoncraft.dim_cells

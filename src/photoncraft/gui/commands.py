@@ -1,39 +1,52 @@
 """The command line for a dock's settings."""
 
+import os
 import re
 import shlex
 import sys
-from typing import Any
+from collections.abc import Mapping
 
-from napari.layers import Image
+from photoncraft.gui.composite import Composite
 
-from photoncraft.gui.layer_data import KEY
-
-
-def input_of(layer: Image) -> str:
-    """The file that a layer shows, or a placeholder."""
-    known = layer.metadata.get(KEY, {})
-    sources = known.get("sources", ()) if not known.get("record") else ()
-    return str(layer.source.path or (sources[0] if sources else "INPUT.tif"))
+PLAIN_WORD = re.compile(r"[\w./:\\-]+")
+POWERSHELL_QUOTES = re.compile("(['\u2018-\u201b])")  # it takes curly quotes for straight ones
 
 
-def command(verb: str, inputs: list[str], output: str, **options: Any) -> str:
-    """Options that are None are left out. On Windows the quoting is PowerShell's."""
-    words = [
-        "photoncraft",
-        verb,
-        *(f"./{name}" if name.startswith("-") else name for name in inputs),
-        "-o",
-        output,
-    ]
+def input_of(image: Composite) -> str:
+    """The file that an image shows, or a placeholder."""
+    if image.first.source.path:
+        return str(image.first.source.path)
+    sources = image.tag.header["sources"] if image.tag else ()
+    return str(sources[0]) if sources else "INPUT.tif"
+
+
+def command(verb: str, inputs: list[str], output: str, options: Mapping[str, object]) -> str:
+    """A line to paste into a shell: PowerShell on Windows.
+
+    An option that is None or False is left out, and one that is True is a flag.
+    """
+    names = [f"./{name}" if name.startswith("-") else name for name in inputs]
+    words = ["photoncraft", verb, *names, "-o", output]
     for name, value in options.items():
-        words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
-    return " ".join(map(_for_powershell, words)) if sys.platform == "win32" else shlex.join(words)
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            words += [flag, str(value)]
+    if sys.platform == "win32":
+        return " ".join(map(_for_powershell, words))
+    return shlex.join(words)
+
+
+def model_argument(model: object) -> str:
+    """A model's name or file, or a placeholder for one that has not been saved."""
+    if isinstance(model, str | os.PathLike):
+        return str(model)
+    return str(getattr(model, "path", None) or "MODEL.safetensors")
 
 
 def _for_powershell(word: str) -> str:
-    return (
-        word
-        if re.fullmatch(r"[\w./:\\-]+", word)
-        else "'" + re.sub("(['\u2018-\u201b])", r"\1\1", word) + "'"
-    )
+    if PLAIN_WORD.fullmatch(word):
+        return word
+    doubled = POWERSHELL_QUOTES.sub(r"\1\1", word)
+    return f"'{doubled}'"

@@ -1,35 +1,48 @@
 """napari with the docks open."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import napari
+import numpy as np
 from qtpy.QtCore import QTimer
 
 from photoncraft.data.stack import Stack
-from photoncraft.gui.denoise_dock import PLUGIN
-from photoncraft.gui.layer_data import layer_arguments
+from photoncraft.gui.docks.denoise.results import add_result
+from photoncraft.gui.layer_data import layers_of
+from photoncraft.gui.state import session_of
+from photoncraft.gui.widgets.dock import PLUGIN, Dock
+
+if TYPE_CHECKING:
+    from photoncraft.inference.denoiser import Denoiser
+
+LAYOUT_MILLISECONDS = 50  # until Qt has laid the tabs out
 
 
-def open_docks(viewer: napari.Viewer) -> dict[str, Any]:
-    """As tabs, with Denoise in front."""
-    docks = {
-        name: viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
-        for name in ("Denoise", "Retrain", "Check")
-    }
+def open_docks(viewer: napari.Viewer) -> dict[str, Dock]:
+    """Open the docks as tabs, with Denoise in front, and give them by name."""
+    docks = {}
+    for name in ("Denoise", "Retrain", "Check"):
+        _, docks[name] = viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
 
     def tidy() -> None:
-        docks["Denoise"][0].raise_()
+        docks["Denoise"].parent().raise_()
         viewer.reset_view()
 
-    QTimer.singleShot(50, tidy)  # once Qt has laid the tabs out
-    return {name: getattr(widget, "__wrapped__", widget) for name, (_, widget) in docks.items()}
+    QTimer.singleShot(LAYOUT_MILLISECONDS, tidy)
+    return docks
 
 
-def launch(stacks: list[Stack], result: tuple[Any, Any] | None = None) -> None:
-    """`result` is a denoiser of the last stack, with what it gave."""
+def launch(stacks: list[Stack], result: tuple[Denoiser, np.ndarray] | None = None) -> None:
+    """Run napari on these stacks. `result` is a denoiser of the last one, with what it gave."""
     viewer = napari.Viewer(title="Photoncraft")
-    layers = [viewer.add_image(stack.data, **layer_arguments(stack)) for stack in stacks]
-    docks = open_docks(viewer)
-    if result:
-        docks["Denoise"].add_result(layers[-1], result[0], result[0].result(result[1]))
+    for stack in stacks:
+        for data, arguments, _ in layers_of(stack):
+            viewer.add_image(data, **arguments)
+    if result is not None:
+        denoiser, values = result
+        raw = session_of(viewer).raw_images()[-1]
+        add_result(viewer, raw, denoiser, denoiser.result(values))
+    open_docks(viewer)
     napari.run()

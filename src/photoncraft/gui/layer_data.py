@@ -1,99 +1,141 @@
-"""Stacks as napari layer data, and back. Needs no Qt."""
+"""A stack as napari's layer data: one layer, or one for each channel. Needs no Qt."""
 
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeAlias
+from uuid import uuid4
 
 import numpy as np
+from napari.utils.colormaps import Colormap
 
-from photoncraft.data.axes import UNLABELLED
+from photoncraft.data.axes import MOST_GUESSED_CHANNELS, UNLABELLED, ends_in_rgb
+from photoncraft.data.lazy import IndexableArray
 from photoncraft.data.stack import Stack
-from photoncraft.data.units import TIMES, calibration
-from photoncraft.io.reading import read
+from photoncraft.gui.lazy_layers import channel_of, for_napari
+
+Arguments: TypeAlias = dict[str, Any]  # of napari's Image, which has dozens of many types
+LayerData: TypeAlias = tuple[IndexableArray, Arguments, str]
 
 KEY = "photoncraft"  # in a layer's metadata
-_LABELS = {
-    "t": "T",
-    "time": "T",
-    "z": "Z",
-    "depth": "Z",
-    "c": "C",
-    "ch": "C",
-    "channel": "C",
-    "y": "Y",
-    "x": "X",
-}
+ONLY_THE_VIEW = "photoncraft_view"  # in the metadata of a layer that holds only what is in view
+MOST_CHANNEL_LAYERS = MOST_GUESSED_CHANNELS  # more, as in a spectral scan, go on a slider
+# For channels whose file names no colour. Green with magenta suits colour-blind readers too.
+DEFAULT_COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue", "bop orange", "gray")
+CONTRAST_QUANTILES = (0.001, 0.9995)  # so that hot and dead pixels do not set the range
 
 
-def is_rgb(axes: str, shape: tuple[int, ...]) -> bool:
-    return axes[-1] == "S" and shape[-1] in (3, 4)
+@dataclass(frozen=True)
+class Tag:
+    """What a layer of ours carries in its metadata, having no attribute for it."""
+
+    image: str  # the same for all the channel layers of one image
+    shape: tuple[int, ...]  # of the whole stack
+    header: Mapping[str, Any]  # the stack's fields, but for its data
+    channel_axis: int | None = None  # along which the layers lie. None if one holds the stack
+    channel: int | None = None  # this layer's index on it
+
+    @property
+    def is_result(self) -> bool:
+        """Whether Photoncraft denoised this data."""
+        return "model" in self.header["record"]
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        """Whether a layer is still what was tagged: napari copies tags to projections too."""
+        kept = [length for axis, length in enumerate(self.shape) if axis != self.channel_axis]
+        return tuple(kept) == tuple(shape)
+
+    def metadata(self) -> Arguments:
+        """A layer's metadata with this tag, as plain values."""
+        return {KEY: dict(vars(self))}
 
 
-def metadata_of(stack: Stack) -> dict[str, Any]:
-    """What a layer has no attribute for."""
-    return {
-        KEY: {
-            name: getattr(stack, name)
-            for name in ("axes", "shape", "channel_names", "sources", "record")
-        }
-    }
+def tag_of(metadata: Mapping[str, Any]) -> Tag | None:
+    """The tag in a layer's metadata, if it has one."""
+    return Tag(**metadata[KEY]) if KEY in metadata else None
 
 
-def layer_arguments(stack: Stack) -> dict[str, Any]:
-    """For `add_image(stack.data, ...)`."""
-    rgb = is_rgb(stack.axes, stack.shape) or (
-        stack.axes[-1] == UNLABELLED and stack.ndim > 2 and stack.shape[-1] in (3, 4)
-    )
-    letters = stack.axes[: stack.ndim - rgb]
-    middle = stack[tuple(length // 2 for length in stack.shape[: len(letters) - 2])].astype("f4")
-    finite = middle[np.isfinite(middle)]
-    low, high = np.quantile(finite, [0.001, 0.9995]) if finite.size else (0, 1)
-    return {
+def new_tag(stack: Stack) -> Tag:
+    """A tag for a layer that holds the whole stack."""
+    names = [field.name for field in fields(stack) if field.name != "data"]
+    return Tag(uuid4().hex, stack.shape, {name: getattr(stack, name) for name in names})
+
+
+def layers_of(stack: Stack) -> list[LayerData]:
+    """A stack as Fiji shows it: a composite is one additive layer for each channel."""
+    tag = new_tag(stack)
+    axis = stack.axes.find("C")
+    count = stack.shape[axis] if axis >= 0 else 1
+    if not 1 < count <= MOST_CHANNEL_LAYERS:
+        return [_layer(stack.data, stack.axes, stack, tag)]
+    layers = []
+    for channel in range(count):
+        data = channel_of(stack.data, axis, channel)
+        axes = stack.axes.replace("C", "")
+        own_tag = replace(tag, channel_axis=axis, channel=channel)
+        data, arguments, kind = _layer(data, axes, stack, own_tag)
+        arguments["name"] = f"{stack.name}: {channel_name(stack, channel)}"
+        arguments["blending"] = "additive"
+        layers.append((data, arguments, kind))
+    return layers
+
+
+def channel_name(stack: Stack, channel: int) -> str:
+    """The file's name for a channel, or else its number, counted from 1 as in Fiji."""
+    names = dict(enumerate(stack.channel_names))
+    return names.get(channel) or f"C{channel + 1}"
+
+
+def _layer(data: IndexableArray, axes: str, stack: Stack, tag: Tag) -> LayerData:
+    is_rgb = ends_in_rgb(data.shape, axes)
+    letters = axes[:-1] if is_rgb else axes
+    labels = [
+        str(axis - len(letters)) if letter == UNLABELLED else letter
+        for axis, letter in enumerate(letters)
+    ]
+    channel = tag.channel or 0
+    arguments = {
         "name": stack.name,
-        "rgb": rgb,
+        "rgb": is_rgb,
         "scale": [stack.scale.get(letter, 1.0) for letter in letters],
         "units": [stack.units.get(letter, "pixel") for letter in letters],
-        "axis_labels": [
-            str(at - len(letters)) if letter == UNLABELLED else letter
-            for at, letter in enumerate(letters)
-        ],
-        "contrast_limits": (float(low), float(high if high > low else low + 1)),
-        "metadata": metadata_of(stack),
+        "axis_labels": labels,
+        "contrast_limits": _file_range(stack, channel) or _measured_range(data, len(letters)),
+        "metadata": tag.metadata(),
+        "cache": False,  # napari would keep the planes that were seen in a quarter of all memory
     }
+    if not is_rgb:
+        arguments["colormap"] = _colormap(stack, tag.channel)
+    return for_napari(data), arguments, "image"
 
 
-def stack_from(data: Any, state: dict[str, Any], path: str | None = None) -> Stack:
-    """From a layer's data and attributes. `path` is the file that another reader opened it from."""
-    data = data[0] if state.get("multiscale") else data
-    known, stack = state.get("metadata", {}).get(KEY, {}), Stack(data, UNLABELLED * len(data.shape))
-    if tuple(known.get("shape", ())) == stack.shape:
-        stack = replace(stack, **{name: value for name, value in known.items() if name != "shape"})
-    elif path:  # napari's own reader drops axes and calibration
-        with suppress(ValueError):
-            stack = replace(file, data=data) if (file := read(path)).shape == stack.shape else stack
-        stack = replace(stack, sources=(Path(path),))
-    labels = [
-        _LABELS.get(str(label).lower(), UNLABELLED) for label in state.get("axis_labels", ())
-    ] + ["S"] * state.get("rgb", False)
-    letters = list(stack.axes)
-    for axis, label in enumerate(labels if len(labels) == stack.ndim else ()):
-        if label != UNLABELLED and labels.count(label) == 1 and label not in letters:
-            letters[axis] = label
-    if letters[-1] == UNLABELLED:  # napari shows these two as the image
-        letters[-2:] = "YX" if not {"X", "Y"} & set(letters) else letters[-2:]
-    elif letters[-1] == "S" and not {"X", "Y"} & set(letters):
-        letters[-3:-1] = "YX"
-    return replace(stack, axes="".join(letters), name=state.get("name", ""))
+def _file_range(stack: Stack, channel: int) -> tuple[float, float] | None:
+    if not stack.display_ranges:
+        return None
+    low, high = stack.display_ranges[channel]
+    return (low, high) if low < high else None
 
 
-def with_calibration(stack: Stack, axes: str, state: dict[str, Any]) -> Stack:
-    """With these axes, and the layer's scale and units wherever it has any."""
-    stack, scale = stack.relabelled(axes), state.get("scale", ())
-    steps = zip(axes, scale, state.get("units") or [None] * len(scale), strict=False)
-    own = calibration({letter: (step, unit) for letter, step, unit in steps if letter in "TZYX"})
-    for letter, unit in list(own["units"].items()):
-        if (unit in TIMES) != (letter == "T"):  # as when a Z with a spacing is renamed to time
-            del own["scale"][letter], own["units"][letter]
-    kept = {letter: unit for letter, unit in stack.units.items() if letter not in own["scale"]}
-    return replace(stack, scale=stack.scale | own["scale"], units=kept | own["units"])
+def _measured_range(data: IndexableArray, ndim: int) -> tuple[float, float]:
+    middle = tuple(length // 2 for length in data.shape[: ndim - 2])
+    plane = np.asarray(data[middle], "f4")
+    finite = plane[np.isfinite(plane)]
+    if not finite.size:
+        return 0, 1
+    low, high = np.quantile(finite, CONTRAST_QUANTILES).tolist()
+    return low, high if high > low else low + 1
+
+
+def _colormap(stack: Stack, channel: int | None) -> str | Colormap:
+    """The file's look for a channel layer, or for the one layer of the whole stack."""
+    if channel is None and len(stack.channel_colours) > 1:
+        return "gray"
+    number = channel or 0
+    if stack.lookup_tables:
+        table = np.frombuffer(stack.lookup_tables[number], "u1").reshape(3, -1).T
+        return Colormap(table / 255, name=f"{stack.name} {channel_name(stack, number)}")
+    if channel is None:
+        return stack.channel_colours[0] if stack.channel_colours else "gray"
+    can_tell_apart = len(set(stack.channel_colours)) > 1 or stack.composite
+    if stack.channel_colours and can_tell_apart:
+        return stack.channel_colours[channel]
+    return DEFAULT_COLOURS[channel]

@@ -1,40 +1,11 @@
-"""Plots and image panes that follow napari's theme."""
+"""Rows of small images that follow napari's theme."""
 
 from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from napari.utils.theme import get_theme
 
-BLUE, GREY, RED, AMBER, GREEN = "#3b8eea", "#8a9099", "#ef4b5f", "#e3a008", "#2fb380"
-
-
-def _colours(theme: str) -> tuple[str, str]:
-    colours = get_theme(theme)
-    return colours.background.as_hex(), colours.text.as_hex()
-
-
-class Plot(pg.PlotWidget):
-    def __init__(self, across: str, up: str, height: int, tooltip: str) -> None:
-        super().__init__(enableMenu=False)
-        self.titles = {"bottom": across, "left": up}
-        self.setFixedHeight(height)
-        self.setToolTip(tooltip)
-        self.setMouseEnabled(False, False)
-        self.hideButtons()
-        self.getPlotItem().setContentsMargins(0, 8, 6, 3)
-
-    def use_theme(self, theme: str) -> None:
-        background, ink = _colours(theme)
-        self.setBackground(background)
-        for side, title in self.titles.items():
-            axis = self.getAxis(side)
-            axis.setPen(ink)
-            axis.setTextPen(ink)
-            axis.setLabel(title, color=ink, siPrefixEnableRanges=())
-
-    def wheelEvent(self, event: Any) -> None:
-        event.ignore()  # so that the dock scrolls
+from photoncraft.gui.widgets.plots import theme_colours
 
 
 class Panes(pg.GraphicsLayoutWidget):
@@ -66,7 +37,7 @@ class Panes(pg.GraphicsLayoutWidget):
         self.setToolTip(tooltip)
 
     def use_theme(self, theme: str) -> None:
-        background, ink = _colours(theme)
+        background, ink = theme_colours(theme)
         self.setBackground(background)
         for label in self.labels:
             label.setText(label.text, color=ink)

@@ -8,13 +8,15 @@ from scipy import ndimage
 from skimage.draw import polygon
 
 from photoncraft.checks.traces import Pixels, labelled_regions
-from photoncraft.gui.session import Provenance
+from photoncraft.gui.state import Provenance
 
 
-def drawn_regions(viewer: Any, layer: Shapes | Labels, origin: Provenance) -> dict[str, Pixels]:
+def drawn_regions(viewer: Any, layer: Shapes | Labels, provenance: Provenance) -> dict[str, Pixels]:
     """In the raw layer's pixels, whatever the drawing's own scale. Of labels, those in the plane in view."""
-    raw, image = origin.raw, list(origin.denoiser.layout.image)
-    shape = np.take(origin.denoiser.layout.shape, image)
+    raw, image = provenance.raw.first, list(provenance.denoiser.layout.image)
+    shape = np.take(provenance.denoiser.layout.shape, image)
+
+    image = [provenance.raw.layer_axes.index(axis) for axis in image]
 
     def in_raw(point: np.ndarray) -> np.ndarray:
         world = layer.data_to_world(point)

@@ -8,31 +8,33 @@ from typing import TYPE_CHECKING, Any
 import napari
 import numpy as np
 from magicgui import widgets
-from napari.layers import Image
 from napari.utils.notifications import show_error, show_info
 from qtpy.QtWidgets import QSpinBox
 from superqt.utils import QSignalThrottler
 
+from photoncraft.files import PathLike
 from photoncraft.gui import commands
-from photoncraft.gui.controls import (
-    Dock,
-    ProgressRow,
+from photoncraft.gui.composite import Composite
+from photoncraft.gui.docks.retrain.cut_panel import CutPanel
+from photoncraft.gui.docks.retrain.dropped_overlay import DroppedOverlay
+from photoncraft.gui.docks.retrain.panes import Panes
+from photoncraft.gui.snapshot import Snapshot
+from photoncraft.gui.widgets.controls import (
+    Fold,
     ask_to_save,
     button,
     copy_text,
-    folded,
     form,
     row,
     text,
 )
-from photoncraft.gui.cut_panel import CutPanel
-from photoncraft.gui.dropped_overlay import DroppedOverlay
-from photoncraft.gui.model_picker import ModelPicker
-from photoncraft.gui.plots import BLUE, Panes, Plot
-from photoncraft.gui.session import Snapshot
+from photoncraft.gui.widgets.dock import Dock
+from photoncraft.gui.widgets.model_picker import ModelPicker
+from photoncraft.gui.widgets.plots import BLUE, Plot
+from photoncraft.gui.widgets.progress_row import ProgressRow
 from photoncraft.gui.workers import Worker, once
-from photoncraft.networks.catalogue import load_model
 from photoncraft.progress import Progress, Task
+from photoncraft.training.patchcraft.settings import RetrainSettings
 
 if TYPE_CHECKING:
     from photoncraft.networks.model import Model
@@ -51,16 +53,18 @@ def _automatic(highest: int, tooltip: str) -> QSpinBox:
 
 
 class RetrainDock(Dock):
+    title = "Retrain"
+
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self.matched: list[Image] = []
+        self.matched: list[Composite] = []
         self.overlays: list[DroppedOverlay] = []
         self.retrained: Model | None = None
         self.matching, self.training, self.saving = Worker(self), Worker(self), Worker(self)
         self.stopping = threading.Event()
         self.lay_out(*self._matching_part(), *self._cut_part(), *self._training_part())
-        for lane in (self.matching, self.training):
-            lane.busy_changed.connect(self._update_buttons)
+        for worker in (self.matching, self.training):
+            worker.busy_changed.connect(self._update_buttons)
         self.matching.progressed.connect(self._show_matching)
         self.training.progressed.connect(self._show_training)
         # Redrawing the canvas costs more than all the rest of a drag, so the overlay follows at its own pace.
@@ -100,7 +104,7 @@ class RetrainDock(Dock):
         self.find_matches = button(
             "Find matches", "Make training pairs from neighbouring frames.", self._find
         )
-        fold = folded(
+        fold = Fold(
             "Matching settings", "These are chosen from the data unless you set them.", settings
         )
         return [
@@ -168,16 +172,12 @@ class RetrainDock(Dock):
             self.ending,
         ]
 
-    def remove_aids(self) -> None:
+    def remove_overlays(self) -> None:
         for overlay in self.overlays:
             overlay.remove()
 
-    def _layer_choices(self) -> list[tuple[str, Image]]:
-        return [
-            (layer.name, layer)
-            for layer in self.session.inputs(self.viewer)
-            if layer not in self.session.origins
-        ]
+    def _layer_choices(self) -> list[tuple[str, Composite]]:
+        return [(image.name, image) for image in self.session.raw_images()]
 
     def _layers_changed(self, event: Any = None) -> None:
         chosen, newcomer = (
@@ -186,8 +186,8 @@ class RetrainDock(Dock):
         )
         self.layers.reset_choices()
         choices = list(self.layers.choices)
-        if newcomer in choices and not self.matched:
-            chosen = [newcomer]
+        if not self.matched:
+            chosen = [image for image in choices if newcomer in image.layers] or chosen
         self.layers.value = [layer for layer in chosen if layer in choices] or choices[-1:]
         if any(layer not in choices for layer in self.matched):
             self.matching.cancel()
@@ -213,7 +213,7 @@ class RetrainDock(Dock):
         self.cut.show_pairs(None)
         self.overlay.value = True
         self._update_overlays()
-        snapshots = [Snapshot(layer, self.session) for layer in self.matched]
+        snapshots = [self.session.snapshot(image) for image in self.matched]
         self.matching.start(
             _crafting(snapshots, model=self.model.value, **self._matching_options()),
             self.show_pairs,
@@ -237,10 +237,10 @@ class RetrainDock(Dock):
         layers = {
             n: raw
             for n, raw in enumerate(self.matched)
-            if pairs and raw in self.viewer.layers and len(pairs.corners_in(n)[0])
+            if pairs and raw.is_in(self.viewer) and len(pairs.corners_in(n)[0])
         }
         if list(layers.values()) != [overlay.raw for overlay in self.overlays]:
-            self.remove_aids()
+            self.remove_overlays()
             self.overlays = [
                 DroppedOverlay(self.viewer, raw, pairs, number)
                 for number, raw in layers.items()
@@ -305,8 +305,8 @@ class RetrainDock(Dock):
     def _copy_command(self) -> None:
         layers = self.layers.value
         options = {
-            "axes": self.session.chosen_axes.get(layers[0]),
-            "model": self.model.argument(),
+            "axes": self.session.chosen_axes(layers[0]),
+            "model": commands.model_argument(self.model.value),
             **self._matching_options(),
         }
         options |= {
@@ -315,7 +315,7 @@ class RetrainDock(Dock):
         }
         copy_text(
             commands.command(
-                "retrain", list(map(commands.input_of, layers)), "OUTPUT.safetensors", **options
+                "retrain", list(map(commands.input_of, layers)), "OUTPUT.safetensors", options
             )
         )
         show_info("The command is on the clipboard.")
@@ -326,19 +326,19 @@ def _crafting(snapshots: list[Snapshot], **options: Any) -> Task[Pairs]:
 
     return (
         yield from crafting(
-            [one.stack() for one in snapshots], axes=[one.axes for one in snapshots], **options
+            [one.stack() for one in snapshots],
+            RetrainSettings(axes=[one.axes for one in snapshots], **options),
         )
     )
 
 
 def _training(
-    pairs: Pairs, start: str | Model, s_min: float, seconds: float, stopping: threading.Event
+    pairs: Pairs, start: PathLike | Model, s_min: float, seconds: float, stopping: threading.Event
 ) -> Task[Model]:
-    from photoncraft.training.loop import Budget
     from photoncraft.training.patchcraft.retraining import Retraining
 
     return (
-        yield from Retraining(pairs, load_model(start), s_min).run(
-            Budget(seconds=seconds), stopping.is_set
-        )
+        yield from Retraining(
+            pairs, RetrainSettings(model=start, s_min=s_min, seconds=seconds)
+        ).run(should_stop=stopping.is_set)
     )

@@ -9,7 +9,8 @@ import numpy as np
 from napari.layers import Image
 from napari.utils.colormaps import Colormap
 
-from photoncraft.gui.frame_layer import add_aid, remove_aid
+from photoncraft.gui.composite import Composite
+from photoncraft.gui.overlays import add_overlay, remove_overlay
 
 if TYPE_CHECKING:
     from photoncraft.training.patchcraft.pairs import Pairs
@@ -21,7 +22,7 @@ CLEAR_TO_RED = {"colors": [[1, 0.2, 0.3, 0], [1, 0.2, 0.3, 0.65]], "name": "clea
 class DroppedOverlay:
     """The share of the crops over each place that is dropped, for one layer."""
 
-    def __init__(self, viewer: napari.Viewer, raw: Image, pairs: Pairs, number: int) -> None:
+    def __init__(self, viewer: napari.Viewer, raw: Composite, pairs: Pairs, number: int) -> None:
         self.viewer, self.raw = viewer, raw
         indices, corners = pairs.corners_in(number)
         movie = next(
@@ -34,13 +35,14 @@ class DroppedOverlay:
         self.scores, self.shape = pairs.scores[indices], np.take(movie.frame_shape, order) // cell
         self.starts, self.side = corners[:, order] // cell, max(pairs.settings["crop"] // cell, 1)
         self.cover = np.maximum(self._coverage(self.starts), 1)
-        scale = raw.scale[image]
+        image = [raw.layer_axes.index(axis) for axis in image]
+        scale = raw.first.scale[image]
         self.layer = Image(
             np.zeros(self.shape, "f4"), name="Dropped crops", colormap=Colormap(**CLEAR_TO_RED), contrast_limits=(0, 1),
-            scale=scale * cell, translate=raw.translate[image] + scale * (cell - 1) / 2, interpolation2d="linear",
-            units=[raw.units[axis] for axis in image], axis_labels=[raw.axis_labels[axis] for axis in image],
+            scale=scale * cell, translate=raw.first.translate[image] + scale * (cell - 1) / 2, interpolation2d="linear",
+            units=[raw.first.units[axis] for axis in image], axis_labels=[raw.first.axis_labels[axis] for axis in image],
         )  # fmt: skip
-        add_aid(viewer, self.layer)
+        add_overlay(viewer, self.layer)
 
     def _coverage(self, starts: np.ndarray) -> np.ndarray:
         steps = np.zeros(self.shape + self.side + 1)
@@ -57,4 +59,4 @@ class DroppedOverlay:
         self.layer.refresh(thumbnail=False, extent=False)
 
     def remove(self) -> None:
-        remove_aid(self.viewer, self.layer)
+        remove_overlay(self.viewer, self.layer)

@@ -6,7 +6,7 @@ import numpy as np
 import pyqtgraph as pg
 from qtpy.QtCore import Qt, Signal
 
-from photoncraft.gui.plots import AMBER, BLUE, GREEN, GREY, RED, Plot
+from photoncraft.gui.widgets.plots import AMBER, BLUE, GREEN, GREY, RED, Plot
 
 BINS = 70
 

@@ -9,9 +9,9 @@ from magicgui import widgets
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
-from photoncraft.gui.controls import button, column, row, text
-from photoncraft.gui.histogram import Histogram
-from photoncraft.gui.plots import Panes
+from photoncraft.gui.docks.retrain.histogram import Histogram
+from photoncraft.gui.docks.retrain.panes import Panes
+from photoncraft.gui.widgets.controls import button, column, row, text
 
 if TYPE_CHECKING:
     from photoncraft.training.patchcraft.pairs import Pairs

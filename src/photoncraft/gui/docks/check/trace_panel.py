@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from magicgui import widgets
-from napari.layers import Image, Labels, Shapes
+from napari.layers import Labels, Shapes
 from napari.utils.notifications import show_info
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QWidget
 
 from photoncraft.checks.traces import Traces, computed, stored, trace
-from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, column, row, text
-from photoncraft.gui.frame_layer import position_in
-from photoncraft.gui.plots import BLUE, GREY, Plot
-from photoncraft.gui.regions import drawn_regions
-from photoncraft.gui.session import Provenance
+from photoncraft.gui.docks.check.regions import drawn_regions
+from photoncraft.gui.state import Provenance
+from photoncraft.gui.widgets.controls import ask_to_save, button, column, row, text
+from photoncraft.gui.widgets.dock import Dock
+from photoncraft.gui.widgets.plots import BLUE, GREY, Plot
+from photoncraft.gui.widgets.progress_row import ProgressRow
 from photoncraft.gui.workers import Worker, once
 from photoncraft.progress import Task
 
@@ -28,8 +29,8 @@ PREVIEW_REACH = 16  # frames on each side that a preview's cursor trace computes
 class TracePanel(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self.viewer, self.lane, self.saving = dock.viewer, Worker(self), Worker(self)
-        self.subject: tuple[Image, Provenance] | None = None
+        self.viewer, self.worker, self.saving = dock.viewer, Worker(self), Worker(self)
+        self.subject: Provenance | None = None
         self.traces: Traces | None = None
         self.source = widgets.ComboBox(
             choices=self._sources, tooltip="Add a Shapes or Labels layer to trace regions."
@@ -46,7 +47,7 @@ class TracePanel(QWidget):
             self.source,
             self.plot,
             self.caption,
-            ProgressRow(self.lane),
+            ProgressRow(self.worker),
             row(self.retrace, self.export),
             holder=self,
         )
@@ -74,8 +75,8 @@ class TracePanel(QWidget):
         with self.source.changed.blocked():
             self.source.reset_choices()
 
-    def show_subject(self, subject: tuple[Image, Provenance] | None) -> None:
-        self.lane.cancel()
+    def show_subject(self, subject: Provenance | None) -> None:
+        self.worker.cancel()
         self.subject, self.traces, self.export.enabled = subject, None, False
         self.plot.clear()
         self.caption.setText("")
@@ -85,27 +86,32 @@ class TracePanel(QWidget):
             self.rest.start()
 
     def trace(self) -> None:
-        if not self.subject or self.subject[1].raw not in self.viewer.layers:
+        if not self.subject or not self.subject.raw.is_in(self.viewer):
             return
-        (layer, origin), source, frames = self.subject, self.source.value, None
-        position, image = position_in(self.viewer, origin.raw), list(origin.denoiser.layout.image)
+        provenance, source, frames = self.subject, self.source.value, None
+        position, image = (
+            provenance.raw.position(self.viewer),
+            list(provenance.denoiser.layout.image),
+        )
         if source == CURSOR:
-            under = np.round(origin.raw.world_to_data(self.viewer.cursor.position))[image].astype(
+            under = np.array(provenance.raw.position_at(self.viewer.cursor.position))[image].astype(
                 int
             )
-            if (under < 0).any() or (under >= np.take(origin.denoiser.layout.shape, image)).any():
+            if (under < 0).any() or (
+                under >= np.take(provenance.denoiser.layout.shape, image)
+            ).any():
                 return
             regions: Any = {f"y {under[0]}, x {under[1]}": (under[:1], under[1:])}
-            if origin.is_preview:
+            if provenance.is_preview:
                 time, length = (
-                    origin.denoiser.time_at(position),
-                    len(origin.denoiser.movie_at(position)),
+                    provenance.denoiser.time_at(position),
+                    len(provenance.denoiser.movie_at(position)),
                 )
                 frames = range(max(time - PREVIEW_REACH, 0), min(time + PREVIEW_REACH + 1, length))
         else:
-            regions = drawn_regions(self.viewer, source, origin)
-        self.lane.start(
-            _tracing(origin, None if origin.is_preview else layer.data, position, regions, frames),
+            regions = drawn_regions(self.viewer, source, provenance)
+        self.worker.start(
+            _tracing(provenance, provenance.values, position, regions, frames),
             self._show,
         )
 
@@ -136,13 +142,17 @@ class TracePanel(QWidget):
 
 
 def _tracing(
-    origin: Provenance, result: Any, position: tuple[int, ...], regions: Any, frames: range | None
+    provenance: Provenance,
+    result: Any,
+    position: tuple[int, ...],
+    regions: Any,
+    frames: range | None,
 ) -> Task[Traces]:
-    movie = origin.denoiser.movie_at(position)
+    movie = provenance.denoiser.movie_at(position)
     return (
         yield from trace(
             movie,
-            computed(origin.denoiser, movie) if result is None else stored(result, movie),
+            computed(provenance.denoiser, movie) if result is None else stored(result, movie),
             regions,
             frames,
         )

@@ -3,6 +3,8 @@
 import napari
 from napari.layers import Image, Layer
 
+from photoncraft.gui.state import session_of
+
 
 class Comparison:
     def __init__(self, viewer: napari.Viewer) -> None:
@@ -17,18 +19,8 @@ class Comparison:
         if pair != self.pair:
             was_side_by_side = self.hidden is not None
             self.side_by_side(False)
-            for layer in self.pair:
-                layer.events.contrast_limits.disconnect(self._share_contrast)
             self.pair = pair
-            for layer in pair:
-                layer.events.contrast_limits.connect(self._share_contrast)
             self.side_by_side(was_side_by_side)
-
-    def _share_contrast(self, event: object) -> None:
-        limits = event.source.contrast_limits  # type: ignore[attr-defined]
-        for layer in self.pair:
-            if layer.contrast_limits != limits:
-                layer.contrast_limits = limits
 
     def flip(self, _: object = None) -> None:
         if self.pair:
@@ -37,6 +29,7 @@ class Comparison:
             raw.visible, denoised.visible = denoised.visible, not denoised.visible
 
     def side_by_side(self, is_on: bool) -> None:
+        session_of(self.viewer).is_comparing = is_on
         if is_on and self.pair and self.hidden is None:
             self.hidden = [
                 layer for layer in self.viewer.layers if layer.visible and layer not in self.pair

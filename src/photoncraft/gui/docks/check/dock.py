@@ -9,21 +9,23 @@ from typing import TYPE_CHECKING
 import napari
 import numpy as np
 from magicgui import widgets
-from napari.layers import Image, Points
+from napari.layers import Points
 from napari.utils.notifications import show_info
 
-from photoncraft.gui.comparison import Comparison
-from photoncraft.gui.controls import Dock, ProgressRow, ask_to_save, button, form, row, text
-from photoncraft.gui.frame_layer import (
+from photoncraft.gui.docks.check.comparison import Comparison
+from photoncraft.gui.docks.check.trace_panel import TracePanel
+from photoncraft.gui.overlays import (
     PLACEMENT,
-    FrameLayer,
-    add_aid,
+    add_overlay,
     attributes,
     frame_position,
-    remove_aid,
+    remove_overlay,
 )
-from photoncraft.gui.session import Provenance
-from photoncraft.gui.trace_panel import TracePanel
+from photoncraft.gui.state import Provenance
+from photoncraft.gui.widgets.controls import ask_to_save, button, form, row, text
+from photoncraft.gui.widgets.dock import Dock
+from photoncraft.gui.widgets.progress_row import ProgressRow
+from photoncraft.gui.widgets.view_overlay import ViewOverlay
 from photoncraft.gui.workers import Worker, once
 from photoncraft.progress import Task
 
@@ -39,9 +41,11 @@ LOOKS = {
 
 
 class CheckDock(Dock):
+    title = "Check"
+
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self.origin: Provenance | None = None
+        self.provenance: Provenance | None = None
         self.flags: Points | None = None
         self.mapping, self.checking, self.comparison = (
             Worker(self),
@@ -68,7 +72,7 @@ class CheckDock(Dock):
             ),
         }
         self.maps = {
-            kind: FrameLayer(self, box.text, partial(setattr, box, "value", False))
+            kind: ViewOverlay(self, box.text, partial(setattr, box, "value", False))
             for kind, box in self.shows.items()
         }
         self.flip = button(
@@ -94,24 +98,19 @@ class CheckDock(Dock):
         for box in self.shows.values():
             box.changed.connect(self._update_maps)
         self.follow_layers(self._results_changed)
-        self.listen(self.session.origins_changed, self._results_changed)
+        self.listen(self.session.results_changed, self._results_changed)
         self.listen(self.viewer.dims.events.point, self._update_maps)
         self.viewer.bind_key(FLIP_KEY, self.comparison.flip, overwrite=True)
         self._refresh()
 
-    def remove_aids(self) -> None:
+    def remove_overlays(self) -> None:
         self.comparison.compare()
-        remove_aid(self.viewer, self.flags)
+        remove_overlay(self.viewer, self.flags)
         for display in self.maps.values():
             display.remove()
 
-    def _results(self, _: object = None) -> list[tuple[str, Image]]:
-        origins, layers = self.session.origins, self.viewer.layers
-        return [
-            (layer.name, layer)
-            for layer in reversed(layers)
-            if layer in origins and origins[layer].raw in layers
-        ]
+    def _results(self, _: object = None) -> list[tuple[str, Provenance]]:
+        return [(result.name, result) for result in self.session.results]
 
     def _results_changed(self, *_: object) -> None:
         self.soon(self._refresh)
@@ -125,59 +124,62 @@ class CheckDock(Dock):
         self._choose()
 
     def _choose(self) -> None:
-        layer = self.result.value
-        origin = None if layer is None else self.session.origins[layer]
-        self.comparison.compare(*((origin.raw, layer) if origin else ()))
-        if origin is not self.origin or origin is None:
-            self.origin = origin
+        provenance = self.result.value
+        self.comparison.compare(*(next(iter(provenance.denoised.items())) if provenance else ()))
+        if provenance is not self.provenance or provenance is None:
+            self.provenance = provenance
             self.checking.cancel()
             self.summary.setText(
-                "" if origin else "Preview or denoise a layer in the Denoise dock first."
+                "" if provenance else "Preview or denoise a layer in the Denoise dock first."
             )
             self.flagged.setText("")
-            remove_aid(self.viewer, self.flags)
-            self.traces.show_subject((layer, origin) if origin else None)
+            remove_overlay(self.viewer, self.flags)
+            self.traces.show_subject(provenance)
             self._update_maps()
         self._update_buttons()
 
     def _update_buttons(self, _: object = None) -> None:
-        self.check.enabled = self.report.enabled = bool(self.origin) and not self.checking.is_busy
+        self.check.enabled = self.report.enabled = (
+            bool(self.provenance) and not self.checking.is_busy
+        )
         self.flip.enabled = self.side_by_side.enabled = self.traces.retrace.enabled = bool(
-            self.origin
+            self.provenance
         )
 
     def _update_maps(self, _: object = None) -> None:
-        origin = self.origin if self.origin and self.origin.raw in self.viewer.layers else None
-        kinds = [kind for kind, box in self.shows.items() if box.value and origin]
+        provenance = (
+            self.provenance if self.provenance and self.provenance.raw.is_in(self.viewer) else None
+        )
+        kinds = [kind for kind, box in self.shows.items() if box.value and provenance]
         for kind in self.maps.keys() - kinds:
             self.maps[kind].remove()
         self.mapping.cancel()
-        if origin and kinds:
-            position = frame_position(self.viewer, origin.raw, origin.denoiser)
+        if provenance and kinds:
+            position = frame_position(self.viewer, provenance.raw, provenance.denoiser)
 
             def show(frames: dict[str, np.ndarray]) -> None:
                 for kind in kinds:
-                    self.maps[kind].show(
-                        origin.raw, origin.denoiser, position, frames[kind], **LOOKS[kind]
+                    self.maps[kind].show_frame(
+                        provenance.raw, provenance.denoiser, position, frames[kind], LOOKS[kind]
                     )
 
-            self.mapping.start(once(lambda: _maps(origin.denoiser, position)), show)
+            self.mapping.start(once(lambda: _maps(provenance.denoiser, position)), show)
 
     def _check(self) -> None:
-        origin = self.origin
-        assert origin
-        position = frame_position(self.viewer, origin.raw, origin.denoiser)
+        provenance = self.provenance
+        assert provenance
+        position = frame_position(self.viewer, provenance.raw, provenance.denoiser)
         self.checking.start(
-            _summarising(origin.denoiser, position),
-            lambda summary: self._show(origin, position, summary),
+            _summarising(provenance.denoiser, position),
+            lambda summary: self._show(provenance, position, summary),
         )
 
-    def _show(self, origin: Provenance, position: tuple[int, ...], summary: Summary) -> None:
+    def _show(self, provenance: Provenance, position: tuple[int, ...], summary: Summary) -> None:
         self.summary.setText(str(summary))
         self.flagged.setText(summary.flag_sentence)
-        remove_aid(self.viewer, self.flags)
+        remove_overlay(self.viewer, self.flags)
         if found := [(time, flag) for time, flags in summary.flags.items() for flag in flags]:
-            layout, places = origin.denoiser.layout, np.tile(position, (len(found), 1))
+            layout, places = provenance.denoiser.layout, np.tile(position, (len(found), 1))
             places[:, layout.image] = [(flag.row, flag.column) for _, flag in found]
             if layout.pooled_axis is not None:
                 places[:, layout.pooled_axis] = [time for time, _ in found]
@@ -187,19 +189,20 @@ class CheckDock(Dock):
                 "size": [flag.size + 6 for _, flag in found],
             }
             self.flags = Points(
-                places[:, : origin.raw.ndim],
+                places[:, provenance.raw.layer_axes],
                 name="More than noise removed",
                 **look,
-                **attributes(origin.raw, PLACEMENT),
+                **attributes(provenance.raw.first, PLACEMENT),
             )
-            add_aid(self.viewer, self.flags)
+            add_overlay(self.viewer, self.flags)
 
     def _report(self) -> None:
-        if self.origin and (
+        if self.provenance and (
             path := ask_to_save(self, "Save the report", "report.html", "Web pages (*.html)")
         ):
             self.checking.start(
-                _reporting(self.origin.denoiser, path), lambda _: show_info("The report is saved.")
+                _reporting(self.provenance.denoiser, path),
+                lambda _: show_info("The report is saved."),
             )
 
 

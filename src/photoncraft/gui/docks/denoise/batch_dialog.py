@@ -1,0 +1,156 @@
+"""Apply the Denoise dock's settings to a folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from magicgui import widgets
+from magicgui.types import FileDialogMode
+from napari.utils.notifications import show_error
+from qtpy.QtWidgets import QDialog, QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
+
+from photoncraft.batch.summary import Outcome, table, totals
+from photoncraft.errors import is_bug
+from photoncraft.gui.docks.denoise.settings_panel import POOLS
+from photoncraft.gui.docks.denoise.state import OUTPUT_TYPES, DenoiseState, usable
+from photoncraft.gui.widgets.controls import button, form, native, text
+from photoncraft.gui.widgets.progress_row import ProgressRow
+from photoncraft.gui.workers import Worker, report_error
+from photoncraft.progress import Progress, Task
+from photoncraft.settings import DenoiseSettings
+
+FORMATS = {
+    "auto": "Like the input",
+    "tiff": "ImageJ TIFF",
+    "ome-tiff": "OME-TIFF",
+    "ome-zarr": "OME-Zarr",
+}
+
+
+@dataclass(frozen=True)
+class FolderJob:
+    """All that the dialog and the dock say about a batch."""
+
+    source: Path
+    target: Path
+    settings: DenoiseSettings
+    output_type: str
+    format: str
+    shared_noise: bool
+    report: bool
+
+    def run(self) -> Task[list[Outcome]]:
+        """Denoise every file. This is where torch is imported, if the dock has no image."""
+        yield Progress("Loading the model", 0, 0)
+        from photoncraft.batch.run import FileBatch
+
+        batch = FileBatch(
+            [self.source],
+            self.target,
+            usable(self.settings),
+            shared_noise=self.shared_noise,
+            dtype=self.output_type,
+            format=self.format,
+            report=self.report,
+        )
+        return (yield from batch.run())
+
+
+class BatchDialog(QDialog):
+    """It stays open beside the dock, and follows the dock's settings."""
+
+    def __init__(self, parent: QWidget, state: DenoiseState) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Apply to a folder")
+        self._state = state
+        self._worker = Worker(self)
+        self.source = _folder("Every image in this folder and the folders in it is denoised.")
+        self.target = _folder("Results go here. Finished files are skipped on a rerun.")
+        self.format = widgets.ComboBox(
+            choices=[(words, name) for name, words in FORMATS.items()],
+            tooltip="Fiji and suite2p open TIFF.",
+        )
+        self.settings = text()
+        self.shared = widgets.CheckBox(
+            text="One noise model for all files",
+            tooltip="Treats control and treated samples alike.",
+        )
+        self.report = widgets.CheckBox(
+            text="Write a report for each file",
+            tooltip="An HTML page of checks beside each result.",
+        )
+        self.start = button("Denoise all", "Denoise whole files with these settings.", self._start)
+        self.summary = text()
+        self.table = QTableWidget()
+        self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
+        self._lay_out()
+        self._worker.busy_changed.connect(self.start.native.setDisabled)
+        state.settings_changed.connect(self._show_settings)
+        state.image_changed.connect(self._show_settings)
+        self._show_settings()
+
+    def _lay_out(self) -> None:
+        fields = {
+            "Input folder": self.source,
+            "Output folder": self.target,
+            "Format": self.format,
+            "From the dock": self.settings,
+        }
+        parts = [form(fields), self.shared, self.report, self.start, ProgressRow(self._worker)]
+        layout = QVBoxLayout(self)
+        for part in (*parts, self.summary, self.table):
+            layout.addWidget(native(part))
+        self.resize(760, 480)
+
+    def _show_settings(self) -> None:
+        settings = self._state.settings
+        self.settings.setText(_described(settings, self._state.output_type))
+        self.shared.enabled = settings.noise is None
+
+    def _start(self) -> None:
+        source = self.source.line_edit.value
+        target = self.target.line_edit.value
+        if not (source and target):
+            show_error("Choose an input folder and an output folder first.")
+            return
+        job = FolderJob(
+            source=Path(source),
+            target=Path(target),
+            settings=self._state.settings,
+            output_type=self._state.output_type,
+            format=self.format.value,
+            shared_noise=self.shared.enabled and self.shared.value,
+            report=self.report.value,
+        )
+        self._worker.start(job.run(), self._show)
+
+    def _show(self, outcomes: list[Outcome]) -> None:
+        headings, *rows = table(outcomes)
+        self.summary.setText(totals(outcomes))
+        self.table.setColumnCount(len(headings))
+        self.table.setRowCount(len(rows))
+        self.table.setHorizontalHeaderLabels(headings)
+        for row, cells in enumerate(rows):
+            for column, cell in enumerate(cells):
+                self.table.setItem(row, column, QTableWidgetItem(cell))
+        self.table.resizeColumnsToContents()
+        errors = [getattr(outcome, "error", None) for outcome in outcomes]
+        bugs = [error for error in errors if error is not None and is_bug(error)]
+        if bugs:
+            report_error(bugs[0])  # the table names the others
+
+
+def _folder(tooltip: str) -> widgets.FileEdit:
+    return widgets.FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, tooltip=tooltip)
+
+
+def _described(settings: DenoiseSettings, output_type: str) -> str:
+    parts = [
+        f"Model: {getattr(settings.model, 'name', settings.model)}",
+        f"Strength: {settings.strength:g}",
+        f"Neighbours: {POOLS[settings.pool].lower()}",
+        f"Axes: {settings.axes or 'as each file says'}",
+        f"Noise: {'measured' if settings.noise is None else 'known values'}",
+        f"Dark frames: {getattr(settings.dark, 'name', 'none')}",
+        f"Output: {OUTPUT_TYPES[output_type].lower()}",
+    ]
+    return ". ".join(parts) + "."

@@ -1,0 +1,278 @@
+"""The Denoise dock: a view of `DenoiseState`. It opens at once, since only workers load torch."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import napari
+import psutil
+from magicgui import widgets
+from napari.layers import Layer
+from napari.utils.events import Event
+from napari.utils.notifications import show_info, show_warning
+
+from photoncraft.data.stack import Stack
+from photoncraft.gui import commands
+from photoncraft.gui.composite import Composite
+from photoncraft.gui.docks.denoise import findings
+from photoncraft.gui.docks.denoise.axes_row import AxesRow
+from photoncraft.gui.docks.denoise.batch_dialog import BatchDialog
+from photoncraft.gui.docks.denoise.noise_panel import NoisePanel
+from photoncraft.gui.docks.denoise.preview import Preview
+from photoncraft.gui.docks.denoise.results import add_result, denoising, is_8_bit_rgb
+from photoncraft.gui.docks.denoise.settings_panel import SettingsPanel
+from photoncraft.gui.docks.denoise.state import DenoiseState
+from photoncraft.gui.widgets.controls import (
+    Part,
+    ask_to_save,
+    button,
+    copy_text,
+    form,
+    row,
+    show_text,
+    text,
+)
+from photoncraft.gui.widgets.dock import PLUGIN, Dock
+from photoncraft.gui.widgets.progress_row import ProgressRow
+from photoncraft.gui.workers import Worker
+
+if TYPE_CHECKING:
+    from photoncraft.inference.denoiser import Denoiser
+    from photoncraft.networks.model import Model
+
+FLOAT_BYTES = 4
+
+
+class DenoiseDock(Dock):
+    """Measures the chosen image, previews it, and denoises it into new layers."""
+
+    title = "Denoise"
+
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        super().__init__(napari_viewer)
+        self.state = DenoiseState(self.session, Worker(self), Worker(self))
+        self.running = Worker(self)
+        self.preview = Preview(self, on_removed=lambda: self.soon(self._pause_preview))
+        self._images: list[Composite] = []
+        self._running_on: Composite | None = None
+        self._listened_to: Composite | None = None
+        self._is_preview_paused = False
+        self._told_fallback = ""
+        self.noise = NoisePanel(self.state)
+        self.settings = SettingsPanel(self, self.state)
+        self.batch = BatchDialog(self, self.state)
+        self.lay_out(*self._image_part(), self.settings, self.noise, *self._run_part())
+        self._connect()
+        self._offer_images(first_choice=self.viewer.layers.selection.active)
+        self._show_findings()
+
+    def _image_part(self) -> list[Part]:
+        self.image = widgets.ComboBox(
+            choices=lambda _: [(_label(image), image) for image in self._images],
+            tooltip="The noisy image or time-lapse. The channels of a composite are one image.",
+        )
+        self.axes = AxesRow()
+        self.notes = text()
+        self.found = text(bold=True)
+        self.caution = text()
+        self.offer = button(
+            "Retrain for this noise…",
+            "Correlated noise is removed better after retraining.",
+            self._open_retraining,
+        )
+        fields = form({"Image": self.image, "Axes": self.axes})
+        return [fields, self.notes, self.found, self.caution, self.offer]
+
+    def _run_part(self) -> list[Part]:
+        self.live = widgets.CheckBox(
+            value=True,
+            text="Live preview",
+            tooltip="Shows what the full run will give, in place of the raw layer.",
+        )
+        self.preview_status = text()
+        self.run = button("Denoise stack", "Denoise every frame into new layers.", self._run)
+        self.progress = ProgressRow(self.running)
+        self.folder = button(
+            "Apply to a folder…", "Denoise many files with these settings.", self.batch.show
+        )
+        self.copy = button(
+            "Copy as command", "Copy the command line for these settings.", self._copy_command
+        )
+        preview = row(self.live, self.preview_status)
+        return [preview, self.run, self.progress, row(self.folder, self.copy)]
+
+    def _connect(self) -> None:
+        self.image.changed.connect(self.state.choose_image)
+        self.axes.chosen.connect(self.state.choose_axes)
+        self.live.changed.connect(self._update_preview)
+        self.preview.status_changed.connect(self.preview_status.setText)
+        self.running.busy_changed.connect(self._show_findings)
+        self.state.image_changed.connect(self._follow_image)
+        self.state.measured_changed.connect(self._show_axes)
+        self.state.denoiser_changed.connect(self._show_findings)
+        self.state.denoiser_changed.connect(self._update_preview)
+        self.follow_layers(self._layers_changed)
+        self.listen(self.session.model_added, self._adopt)
+        self.follow_theme(self.noise.plot)
+
+    def remove_overlays(self) -> None:
+        """Take the preview away."""
+        self.preview.stop()
+
+    def _layers_changed(self, event: Event) -> None:
+        self.soon(self._offer_images)
+
+    def _offer_images(self, first_choice: Layer | None = None) -> None:
+        """A newly opened image becomes the one to denoise."""
+        known = {layer for image in self._images for layer in image.layers}
+        self._images = self.session.raw_images()
+        if self._running_on is not None and not self._running_on.is_in(self.viewer):
+            self.running.cancel()
+        current = set() if self.state.image is None else set(self.state.image.layers)
+        newest_first = self._images[::-1]
+        candidates = [
+            *(image for image in newest_first if first_choice in image.layers),
+            *(image for image in newest_first if known.isdisjoint(image.layers)),
+            *(image for image in newest_first if current.intersection(image.layers)),
+            *newest_first,
+        ]
+        chosen = candidates[0] if candidates else None
+        with self.image.changed.blocked():
+            self.image.reset_choices()
+            if chosen is not None:
+                self.image.value = chosen
+        if chosen != self.state.image:
+            self.state.choose_image(chosen)
+        self._show_findings()
+
+    def _follow_image(self) -> None:
+        for layer in self._listened_to.layers if self._listened_to else ():
+            self.stop_listening(layer.events.data, self._data_changed)
+        self._listened_to = self.state.image
+        for layer in self._listened_to.layers if self._listened_to else ():
+            self.listen(layer.events.data, self._data_changed)
+        self.axes.show_layout(None)
+        if self._is_preview_paused:
+            self.live.value = True
+
+    def _data_changed(self, _: Event) -> None:
+        if self.running.is_busy and self._running_on == self.state.image:
+            self.running.cancel()
+            show_warning("The layer's data changed, so denoising was stopped.")
+        self.state.measure()
+        self.soon(self._offer_images)
+
+    def _show_axes(self) -> None:
+        measured = self.state.measured
+        if measured is None:
+            self.notes.hide()
+            return
+        if measured.layout.axes != self.axes.letters:
+            self.axes.show_layout(measured.layout)
+        show_text(self.notes, findings.axis_notes(measured.stack, measured.layout))
+
+    def _show_findings(self, _: object = None) -> None:
+        measured = self.state.measured
+        denoiser = self.state.denoiser
+        show_text(self.found, self._findings())
+        show_text(self.caution, denoiser.mismatch if denoiser else self.state.problem)
+        can_gain = (
+            measured is not None
+            and measured.layout.pooled_axis is not None
+            and any(noise.is_correlated for noise in measured.detector.noise)
+        )
+        self.offer.native.setVisible(can_gain and isinstance(self.state.settings.model, str))
+        self.run.enabled = denoiser is not None and not self.running.is_busy
+        self.copy.enabled = denoiser is not None
+        fallback = denoiser.device.fallback if denoiser else ""
+        if fallback and fallback != self._told_fallback:
+            self._told_fallback = fallback
+            show_warning(fallback)
+
+    def _findings(self) -> str:
+        measured = self.state.measured
+        if self.state.image is None and self.session.images():
+            return "That image is already denoised. Open its raw file to check or redo it."
+        if self.state.image is None:
+            return "Open an image, or File > Open Sample > Photoncraft."
+        if measured is None:
+            return "" if self.state.problem else "Measuring the noise…"
+        labels = findings.channel_labels(measured.stack, measured.layout)
+        sentences = findings.noise_sentences(measured.detector.noise, labels)
+        return " ".join([*sentences, *measured.detector.corrections()])
+
+    def _open_retraining(self) -> None:
+        holder, _ = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Retrain", tabify=True)
+        holder.show()
+        holder.raise_()
+
+    def _adopt(self, model: Model) -> None:
+        """Show at once what retraining has gained."""
+        self.settings.model.select(model)
+        self.live.value = True
+
+    def _pause_preview(self) -> None:
+        """Until the next image is chosen, unlike a preview that the user turned off."""
+        if self.live.value and self.state.image is not None:
+            self.live.value = False
+            self._is_preview_paused = True
+
+    def _update_preview(self) -> None:
+        state = self.state
+        if self.live.value:
+            self._is_preview_paused = False
+        if not self.live.value or state.image is None or state.measured is None or state.problem:
+            self.preview.stop()
+        elif state.denoiser is None:
+            self.preview.suspend()
+        else:
+            self.preview.start(state.image, state.denoiser)
+
+    def _run(self) -> None:
+        image = self.state.image
+        denoiser = self.state.denoiser
+        assert image is not None
+        assert denoiser is not None
+        path: Path | None = None
+        if FLOAT_BYTES * math.prod(image.shape) > psutil.virtual_memory().available / 2:
+            title = "The result is too big for memory. Save it as"
+            kinds = "TIFF or OME-Zarr (*.tif *.zarr)"
+            path = ask_to_save(self, title, f"{image.name}_denoised.ome.tif", kinds)
+            if path is None:
+                return
+        output_type = "input" if is_8_bit_rgb(image) else self.state.output_type
+        self._running_on = image
+        task = denoising(denoiser, output_type, path)
+        self.running.start(task, partial(self._finish, image, denoiser))
+
+    def _finish(self, image: Composite, denoiser: Denoiser, result: Stack) -> None:
+        if image == self.state.image:
+            self._pause_preview()
+        if image.is_in(self.viewer):
+            add_result(self.viewer, image, denoiser, result)
+
+    def _copy_command(self) -> None:
+        image = self.state.image
+        denoiser = self.state.denoiser
+        assert image is not None
+        assert denoiser is not None
+        settings = self.state.settings
+        options = denoiser.settings.record() | {
+            "model": commands.model_argument(settings.model),
+            "noise": None if settings.noise is None else "NOISE.json",
+            "dark": settings.dark.sources[0] if isinstance(settings.dark, Stack) else None,
+            "dtype": "input" if is_8_bit_rgb(image) else self.state.output_type,
+        }
+        copy_text(commands.command("denoise", [commands.input_of(image)], "OUTPUT.tif", options))
+        words = "The command is on the clipboard."
+        if settings.noise is not None:
+            words += " Save values, under Camera and noise, writes its NOISE.json."
+        show_info(words)
+
+
+def _label(image: Composite) -> str:
+    count = len(image.layers)
+    return image.name if count == 1 else f"{image.name} ({count} channels)"

@@ -1,0 +1,186 @@
+"""The live preview: what is in view, then its neighbours in the direction of travel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from qtpy.QtCore import QObject, Signal
+
+from photoncraft.gui.composite import Composite
+from photoncraft.gui.docks.denoise.results import is_8_bit_rgb
+from photoncraft.gui.docks.denoise.views import View, denoising_view, view_of, visible_part
+from photoncraft.gui.lazy_layers import channel_of
+from photoncraft.gui.overlays import attributes
+from photoncraft.gui.state import LOOK, Provenance
+from photoncraft.gui.widgets.dock import Dock
+from photoncraft.gui.widgets.view_overlay import ViewOverlay
+from photoncraft.gui.workers import Worker
+from photoncraft.progress import Progress
+
+if TYPE_CHECKING:
+    from photoncraft.inference.denoiser import Denoiser
+
+NAME = "Preview"
+PREFETCHED = 3  # frames ahead of the one in view
+KEPT_PIXELS = 2**25  # of views that were seen: 128 MB
+LARGEST_VIEW = 2**28  # pixels: 1 GB
+
+
+class Preview(QObject):
+    """One overlay for each channel layer, which stands in for it.
+
+    A quick view that has been started is always finished and kept, so that a moving slider never
+    starves the screen. A slow one shows the raw data at once, and so can be abandoned.
+    """
+
+    status_changed = Signal(str)
+
+    def __init__(self, dock: Dock, on_removed: Callable[[], object]) -> None:
+        super().__init__(dock)
+        self.is_current = False  # whether the screen shows the whole of the wanted view
+        self._dock = dock
+        self._on_removed = on_removed
+        self._worker = Worker(self)
+        self._overlays: list[ViewOverlay] = []
+        self._image: Composite | None = None
+        self._denoiser: Denoiser | None = None
+        self._provenance: Provenance | None = None
+        self._kept: dict[View, np.ndarray] = {}
+        self._wanted: View | None = None
+        self._direction = 1
+        self._worker.progressed.connect(self._show_progress)
+        dims = dock.viewer.dims.events
+        for emitter in (dims.point, dims.ndisplay, dims.order):
+            dock.listen(emitter, self._follow)
+
+    def start(self, image: Composite, denoiser: Denoiser) -> None:
+        """Preview with this denoiser. The last picture stays until the new one is there."""
+        if image != self._image:
+            self.stop()
+            titles = _titles(image)
+            self._overlays = [ViewOverlay(self._dock, title, self._on_removed) for title in titles]
+        self.suspend()
+        self._image = image
+        self._denoiser = denoiser
+        self._follow()
+
+    def suspend(self) -> None:
+        """Stop computing, and leave the last picture on the screen."""
+        self._worker.cancel()
+        self._denoiser = None
+        self._kept = {}
+        self._wanted = None
+        self.is_current = False
+        self.status_changed.emit("")
+
+    def stop(self) -> None:
+        """Stop computing, and bring the raw layers back."""
+        self.suspend()
+        self._image = None
+        self._provenance = None
+        self._remove_overlays()
+        self._overlays = []
+
+    def _remove_overlays(self) -> None:
+        for overlay in self._overlays:
+            overlay.remove()
+
+    def _follow(self, _: object = None) -> None:
+        viewer = self._dock.viewer
+        if self._image is None or self._denoiser is None or not self._image.is_in(viewer):
+            return
+        view = view_of(viewer, self._image, self._denoiser)
+        last = self._wanted
+        if view == last:
+            return
+        self._wanted = view
+        self.is_current = False
+        if last is not None:
+            self._direction = 1 if view.corner > last.corner else -1
+        if view.is_slow or (last is not None and last.is_slow):
+            self._worker.cancel()
+        self._dock.soon(self._advance)
+
+    def _advance(self) -> None:
+        """Show the wanted view if it is there, and compute the next one that is not."""
+        image = self._image
+        denoiser = self._denoiser
+        wanted = self._wanted
+        if image is None or denoiser is None or wanted is None:
+            return
+        if wanted.size > LARGEST_VIEW:
+            self._remove_overlays()
+            self.status_changed.emit("too large for this view")
+            return
+        if wanted in self._kept and not self.is_current:
+            self._show(self._kept[wanted])
+            self.is_current = True
+            self.status_changed.emit("")
+        missing = [view for view in self._upcoming(wanted, denoiser) if view not in self._kept]
+        if missing and not self._worker.is_busy:
+            view = missing[0]
+            task = denoising_view(denoiser, view, visible_part(image, denoiser, view))
+            self._worker.start(task, partial(self._arrived, view, view == wanted), self._failed)
+
+    def _upcoming(self, wanted: View, denoiser: Denoiser) -> list[View]:
+        axis = denoiser.layout.pooled_axis
+        if axis is None or wanted.is_slow or wanted.shape[axis] > 1:
+            return [wanted]
+        times = [wanted.corner[axis] + self._direction * step for step in range(PREFETCHED + 1)]
+        return [wanted.at(axis, time) for time in times if 0 <= time < denoiser.layout.shape[axis]]
+
+    def _arrived(self, view: View, was_wanted: bool, values: np.ndarray) -> None:
+        wanted = self._wanted
+        assert wanted is not None
+        self._kept[view] = values
+        while len(self._kept) > 1 and sum(kept.size for kept in self._kept) > KEPT_PIXELS:
+            others = [kept for kept in self._kept if kept != wanted]
+            del self._kept[max(others, key=partial(_distance, wanted))]
+        is_better_than_nothing = was_wanted and view.shape == wanted.shape
+        if is_better_than_nothing and wanted not in self._kept:
+            self._show(values)
+        self._advance()
+
+    def _failed(self, _: str) -> None:
+        """The last picture would pass for this frame's."""
+        self._remove_overlays()
+        self.status_changed.emit("failed")
+
+    def _show_progress(self, progress: Progress) -> None:
+        if self.is_current:
+            return
+        is_volume = self._wanted is not None and self._wanted.is_volume
+        self.status_changed.emit(f"{progress.fraction:.0%} done" if is_volume else "computing…")
+        if progress.detail is not None:
+            self._show(progress.detail)
+
+    def _show(self, values: np.ndarray) -> None:
+        image = self._image
+        denoiser = self._denoiser
+        if image is None or denoiser is None or not image.is_in(self._dock.viewer):
+            return
+        if is_8_bit_rgb(image):
+            values = values.clip(0, 255).round().astype("u1")
+        axis = image.channel_axis
+        shown = {}
+        for channel, (raw, overlay) in enumerate(zip(image.layers, self._overlays, strict=True)):
+            own = values if axis is None else np.asarray(channel_of(values, axis, channel))
+            shown[raw] = overlay.show(raw, own, attributes(raw, LOOK))
+        known = self._provenance
+        if known is None or known.denoiser is not denoiser or known.denoised != shown:
+            self._provenance = Provenance(NAME, image, shown, denoiser, is_preview=True)
+            self._dock.session.add_result(self._provenance)
+
+
+def _titles(image: Composite) -> list[str]:
+    if len(image.layers) == 1:
+        return [NAME]
+    endings = [layer.name.removeprefix(image.name).strip(": ") for layer in image.layers]
+    return [f"{NAME}: {ending}" if ending else NAME for ending in endings]
+
+
+def _distance(first: View, second: View) -> int:
+    return int(np.abs(np.subtract(first.corner, second.corner)).sum())

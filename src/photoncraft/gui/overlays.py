@@ -1,0 +1,53 @@
+"""Putting layers over a raw image. Needs no Qt."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from napari.components import ViewerModel
+from napari.layers import Image, Layer
+
+from photoncraft.gui.composite import Composite, Position
+from photoncraft.gui.layer_data import Arguments
+from photoncraft.gui.state import session_of
+
+if TYPE_CHECKING:
+    from photoncraft.inference.denoiser import Denoiser
+
+PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
+
+
+def attributes(layer: Layer, names: tuple[str, ...]) -> Arguments:
+    """These attributes of a layer, as arguments for another."""
+    return {name: getattr(layer, name) for name in names}
+
+
+def frame_position(
+    viewer: ViewerModel, image: Composite, denoiser: Denoiser, channel: int = 0
+) -> Position:
+    """The position of the frame in view in one of the image's layers, with 0 for Y and X."""
+    position = image.position(viewer, channel)
+    return tuple(
+        0 if axis in denoiser.layout.image else index for axis, index in enumerate(position)
+    )
+
+
+def insert_layer(viewer: ViewerModel, layer: Layer) -> None:
+    """Add an image over the other images but under any ROIs, or another kind of layer on top."""
+    images = [index for index, other in enumerate(viewer.layers) if isinstance(other, Image)]
+    is_under_rois = isinstance(layer, Image) and images
+    viewer.layers.insert(images[-1] + 1 if is_under_rois else len(viewer.layers), layer)
+
+
+def add_overlay(viewer: ViewerModel, layer: Layer) -> None:
+    """Add a layer that is never offered as an input, and does not take the selection."""
+    selected = list(viewer.layers.selection)
+    session_of(viewer).overlays.add(layer)
+    insert_layer(viewer, layer)
+    viewer.layers.selection = selected
+
+
+def remove_overlay(viewer: ViewerModel, layer: Layer | None) -> None:
+    """Remove an overlay, unless there is none or the user has removed it."""
+    if layer is not None and layer in viewer.layers:
+        viewer.layers.remove(layer)
