@@ -27,6 +27,9 @@ contributions:
     - id: napari-photoncraft.smeared_scan
       title: Smeared scan (simulated)
       python_name: photoncraft.gui.napari_io:smeared_scan
+    - id: napari-photoncraft.shaking_cells
+      title: Shaking cells, two channels (simulated)
+      python_name: photoncraft.gui.napari_io:shaking_cells
   widgets:
     - command: napari-photoncraft.denoise
       display_name: Denoise
@@ -60,3 +63,6 @@ contributions:
     - command: napari-photoncraft.smeared_scan
       key: smeared_scan
       display_name: Smeared scan (simulated)
+    - command: napari-photoncraft.shaking_cells
+      key: shaking_cells
+      display_name: Shaking cells, two channels (simulated)

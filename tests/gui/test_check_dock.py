@@ -1,14 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from simulation import filmed, spot, still_movie
 
+import photoncraft as pc
 from photoncraft.checks.maps import frame_maps
 
 
 @pytest.fixture
 def docks(viewer, raw, open_dock, until):
     denoise, check = open_dock("Denoise"), open_dock("Check")
-    until(lambda: check.origin)
+    until(lambda: check.provenance)
     return denoise, check
 
 
@@ -16,7 +19,7 @@ def docks(viewer, raw, open_dock, until):
 def check(docks, viewer, until):
     """On a finished result."""
     docks[0].run.native.click()
-    until(lambda: docks[1].origin and not docks[1].origin.is_preview)
+    until(lambda: docks[1].provenance and not docks[1].provenance.is_preview)
     return docks[1]
 
 
@@ -25,26 +28,21 @@ def test_maps_of_a_preview_follow_the_slider(docks, viewer, until):
     check.shows["removed"].value = check.shows["pooled"].value = True
     viewer.dims.set_current_step(0, 2)
     for kind, name in (("removed", "What was removed"), ("pooled", "Frames pooled")):
-        wanted = frame_maps(check.origin.denoiser, (2, 0, 0))[kind][0]
+        wanted = frame_maps(check.provenance.denoiser, (2, 0, 0))[kind][0]
         until(
             lambda name=name, wanted=wanted: (
                 name in viewer.layers and np.allclose(viewer.layers[name].data, wanted, atol=1e-3)
             )
         )
-    assert docks[0].layer.choices == (viewer.layers[0],)
+    assert [image.layers for image in docks[0].image.choices] == [(viewer.layers[0],)]
 
 
 def test_lost_structure_is_flagged_on_the_image(docks, viewer, raw, until):
     (denoise, check), light = docks, still_movie(12, 10)
     light[9] += 25 * spot((96, 96), (30, 60))
     raw.data = filmed(light)
-    denoise.noise.is_known.value, denoise.noise.gain.value, denoise.noise.offset.value = (
-        True,
-        2,
-        98.7,
-    )
-    denoise.strength.max = denoise.strength.value = 30
-    until(lambda: check.origin and check.origin.denoiser.settings.strength == 30)
+    denoise.state.update(replace(denoise.state.settings, noise=pc.NoiseModel(2, 98.7), strength=30))
+    until(lambda: check.provenance and check.provenance.denoiser.settings.strength == 30)
     check.check.native.click()
     until(lambda: "Noise reduced" in check.summary.text())
     assert abs(viewer.layers["More than noise removed"].data - (9, 30, 60)).sum(1).min() < 4
@@ -53,7 +51,7 @@ def test_lost_structure_is_flagged_on_the_image(docks, viewer, raw, until):
 
 
 def test_flip_and_side_by_side_share_contrast(check, viewer, raw, qtbot):
-    result = check.result.value
+    result = check.result.value.denoised[raw]
     qtbot.keyClick(viewer.window._qt_viewer.canvas.native, "k")
     assert (raw.visible, result.visible) == (True, False)
     check.side_by_side.value = True
@@ -90,7 +88,7 @@ def test_traces_and_their_export(source, check, viewer, raw, until, save_as, tmp
         np.arange(12),
         2 * np.arange(12),
         raw.data[pixels].mean((1, 2)),
-        check.result.value.data[pixels].mean((1, 2)),
+        check.result.value.values[pixels].mean((1, 2)),
     ]
     assert (
         pytest.approx(np.array(wanted), rel=1e-5)

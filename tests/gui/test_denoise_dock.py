@@ -1,267 +1,228 @@
 import shlex
-import threading
+import subprocess
+import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
+import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox
-from simulation import blobs, counted, filmed, still_movie
+from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox, QTabBar
+from simulation import blobs, counted, filmed, rng, still_movie
 
 import photoncraft as pc
 from photoncraft.cli import main
-from photoncraft.data.lazy import LazyArray
-from photoncraft.gui import preview as preview_module
-from photoncraft.gui.noise_panel import DATASHEET
-from photoncraft.gui.workers import Worker, once
-from photoncraft.inference.engine import Engine
+from photoncraft.gui import preferences
+from photoncraft.gui.docks.denoise import state as state_module
+from photoncraft.gui.docks.denoise.noise_panel import DATASHEET
+from photoncraft.gui.widgets.model_picker import OPEN
+
+pytestmark = pytest.mark.slow
+PLUGIN = "napari-photoncraft"
 
 
-def shows(viewer, frame):
-    return "Preview" in viewer.layers and np.allclose(
-        viewer.layers["Preview"].data, frame, atol=2e-3
-    )
-
-
-def test_the_preview_follows_the_slider_and_every_setting(viewer, raw, open_dock, until):
-    dock, full = open_dock("Denoise"), pc.denoise(raw.data)
-    for time in (3, 11, 0, 7):
-        viewer.dims.set_current_step(0, time)
-    until(lambda: shows(viewer, full[7]))
-    assert "photons per pixel, uncorrelated" in dock.noise.line.text()
-    assert dock.device.text() == str(dock.denoiser.device)
-    assert viewer.layers.selection.active is raw
-    assert viewer.layers["Preview"].extent.world == pytest.approx(raw.extent.world[:, 1:])
-    dock.strength.value, dock.pool.value = 2, "past"
-    (
-        dock.noise.is_known.value,
-        dock.noise.unit.value,
-        dock.noise.gain.value,
-        dock.noise.offset.value,
-    ) = (
-        True,
-        DATASHEET,
-        0.5,
-        99,
-    )
-    changed = pc.denoise(raw.data, strength=2, pool="past", noise=pc.NoiseModel(2, 99))
-    until(lambda: shows(viewer, changed[7]))
-    assert len(viewer.layers) == 2
-    viewer.layers.remove("Preview")
-    assert not dock.live.value
-    viewer.add_image(raw.data[0])
-    until(lambda: shows(viewer, pc.denoise(raw.data[0], strength=2, noise=pc.NoiseModel(2, 99))))
-
-
-def test_one_click_gives_the_whole_stack_looking_like_the_raw_one(viewer, raw, open_dock, until):
+def test_one_click_gives_the_whole_stack_in_place_of_the_raw_one(
+    viewer, raw, open_dock, run, monkeypatch, messages
+):
+    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("The network was used."))
     dock = open_dock("Denoise")
-    until(lambda: dock.run.enabled)
-    dock.run.native.click()
-    until(lambda: viewer.layers[-1].name == f"{raw.name} denoised")
-    result = viewer.layers[-1]
+    (result,) = run(dock)
+    assert result.name == f"{raw.name} denoised"
     assert np.array_equal(result.data, pc.denoise(raw.data))
     for name in ("scale", "translate", "units", "axis_labels", "contrast_limits"):
         assert list(getattr(result, name)) == list(getattr(raw, name))
-    assert (result.colormap.name, dock.layer.value) == ("green", raw)
+    assert result.colormap.name == "green"
+    assert [layer.visible for layer in viewer.layers] == [False, True]
+    assert [image.layers for image in dock.image.choices] == [(raw,)]
+    assert messages() == []
+    viewer.layers.remove(result)
+    assert raw.visible
 
 
-def test_axes_are_guessed_shown_and_can_be_changed(viewer, open_dock, until):
-    dock, noisy = open_dock("Denoise"), counted(still_movie(4))
+def test_axes_are_guessed_shown_and_can_be_changed(viewer, open_dock, until, shows):
+    dock = open_dock("Denoise")
+    noisy = counted(still_movie(4))
     viewer.add_image(noisy)
-    until(lambda: dock.denoiser)
-    assert "the axis of 4 is channels" in dock.guess.text()
+    until(lambda: dock.state.denoiser)
+    assert "the axis of 4 is channels" in dock.notes.text()
     dock.axes.boxes[0].value = "T"
     full = pc.denoise(noisy, axes="TYX")
-    until(lambda: shows(viewer, full[viewer.dims.current_step[0]]))
+    until(lambda: shows(full[viewer.dims.current_step[0]]))
 
 
-@pytest.mark.parametrize("kind", ["rgb", "colour network", "multiscale"])
-def test_other_kinds_of_layer(kind, viewer, open_dock, until):
-    noisy = (
-        counted(20 * blobs())
-        if kind == "multiscale"
-        else counted(20 * blobs()[..., None] * [1, 2, 3]).astype("u1")
-    )
-    viewer.add_image([noisy, noisy[::2, ::2]] if kind == "multiscale" else noisy)
-    dock, model = open_dock("Denoise"), "unet-rgb" if kind == "colour network" else "trdpd"
-    dock.model.box.value, full = model, pc.denoise(noisy, model=model)
-    until(lambda: shows(viewer, full))
-    dock.run.native.click()
-    until(lambda: viewer.layers[-1].name.endswith("denoised"))
-    assert np.array_equal(viewer.layers[-1].data, full)
-    assert viewer.layers[-1].rgb == (kind != "multiscale")
-
-
-def test_of_a_large_frame_the_visible_part_comes_first(viewer, open_dock, until, monkeypatch):
-    monkeypatch.setattr(preview_module, "LARGE", 1000)
-    regions, frame = [], Engine.frame
-    monkeypatch.setattr(
-        Engine,
-        "frame",
-        lambda engine, time, region: regions.append(region) or frame(engine, time, region),
-    )
-    layer = viewer.add_image(counted(10 * blobs((300, 300))))
-    viewer.scene.camera.zoom *= 10
-    viewer.screenshot()
-    dock = open_dock("Denoise")
-    until(lambda: dock.preview.is_current)
-    assert regions[0][0].start < 150 < regions[0][0].stop < 220
-    assert regions[1] == (slice(None), slice(None))
-    assert shows(viewer, pc.denoise(layer.data))
-
-
-@pytest.fixture
-def gated(viewer):
-    """A layer whose reading, on worker threads, can be held up or made to fail."""
-    noisy, gate = (
-        counted(still_movie(200, shape=(32, 32))),
-        SimpleNamespace(open=threading.Event(), error=None, reads=0),
-    )
-    gate.open.set()
-
-    def fetch(at):
-        if threading.current_thread() is not threading.main_thread():
-            gate.open.wait()
-            gate.reads += 1
-            if gate.error:
-                raise gate.error
-        return noisy[at]
-
-    gate.layer = viewer.add_image(LazyArray(noisy.shape, "u2", (1, 2), fetch), axis_labels="TYX")
-    yield gate
-    gate.open.set()
-
-
-def workers_ended():
-    return not any(thread.name == "photoncraft-lane" for thread in threading.enumerate())
-
-
-@pytest.mark.parametrize("ending", ["cancel", "remove the layer", "close the dock"])
-def test_the_window_stays_alive_and_a_run_can_be_ended(
-    ending, viewer, gated, open_dock, until, messages
+def test_the_detector_is_measured_once_and_is_the_start_for_known_values(
+    viewer, raw, open_dock, until, shows, monkeypatch
 ):
-    dock, ticks, timer = open_dock("Denoise"), [], QTimer()
-    dock.live.value = False
-    until(lambda: dock.run.enabled)
-    gated.open.clear()
-    gated.reads = 0
-    dock.run.native.click()
-    timer.timeout.connect(lambda: ticks.append(1))
-    timer.start(1)
-    until(lambda: len(ticks) > 20)
-    timer.stop()
-    assert dock.progress.isVisible()
-    if ending == "cancel":
-        dock.progress.button.native.click()
-        assert dock.run.enabled
-    elif ending == "remove the layer":
-        viewer.layers.remove(gated.layer)
-        until(lambda: not dock.running.is_busy)
-    else:
-        viewer.window.remove_dock_widget(dock)
-    gated.open.set()
-    until(workers_ended)
-    assert gated.reads < 200
-    assert not any("denoised" in layer.name for layer in viewer.layers)
-    assert messages() == []
-
-
-def test_after_an_error_the_controls_work_again(viewer, gated, open_dock, until, messages):
+    calls = []
+    characterise = state_module.characterise
+    monkeypatch.setattr(
+        state_module, "characterise", lambda *a: calls.append(a) or characterise(*a)
+    )
     dock = open_dock("Denoise")
-    dock.live.value = False
-    until(lambda: dock.run.enabled)
-    gated.error = OSError(5, "The drive was unplugged")
-    dock.run.native.click()
-    until(messages)
-    assert (messages(), dock.progress.isVisible()) == (["The drive was unplugged"], False)
-    gated.error = None
-    dock.run.native.click()
-    until(lambda: "denoised" in viewer.layers[-1].name)
+    until(lambda: dock.state.denoiser)
+    dock.settings.strength.value = 2
+    until(lambda: dock.state.denoiser)
+    assert len(calls) == 1
+    assert dock.state.denoiser.detector is dock.state.measured.detector
+    assert dock.found.text().startswith("About ")
+    measured = dock.state.denoiser.noise[0]
+    panel = dock.noise
+    assert (panel.gain.value(), panel.offset.value()) == (measured.gain, measured.offset)
+    panel.is_known.value = True
+    assert dock.state.settings.noise[0].gain == measured.gain
+    panel.unit.value = DATASHEET
+    panel.gain.setValue(0.25)
+    panel.offset.setValue(99)
+    (known,) = dock.state.settings.noise
+    assert (known.gain, known.offset) == (4, 99)
+    wanted = pc.denoise(raw.data, strength=2, noise=known)
+    until(lambda: shows(wanted[viewer.dims.current_step[0]]))
 
 
-def test_a_reopened_dock_leaves_one_preview(viewer, raw, open_dock, until):
-    for _ in range(2):
-        dock = open_dock("Denoise")
-        until(lambda dock=dock: dock.preview.is_current)
-        assert len(viewer.layers) == 2
-        viewer.window.remove_dock_widget(dock)
-    assert list(viewer.layers) == [raw]
+def test_dark_frames_and_the_output_type(viewer, open_dock, until, run, open_as, tmp_path):
+    pattern = rng().integers(0, 9, (96, 96)).astype("u2")
+    dark = filmed(np.zeros((20, 96, 96))) + pattern
+    pc.write(tmp_path / "dark.tif", dark, axes="TYX")
+    noisy = viewer.add_image(filmed(still_movie(6)) + pattern, axis_labels="TYX").data
+    dock = open_dock("Denoise")
+    open_as(tmp_path / "dark.tif")
+    dock.noise.dark.native.click()
+    until(lambda: "dark frames" in dock.found.text())
+    dock.settings.output_type.value = "input"
+    (result,) = run(dock)
+    assert result.data.dtype == noisy.dtype
+    assert np.array_equal(result.data, pc.denoise(noisy, dark=dark).round())
 
 
-def test_a_stale_result_never_arrives(viewer, until):
-    lane, release, results = Worker(viewer.window._qt_window), threading.Event(), []
-    lane.start(once(lambda: release.wait() and "old"), results.append)
-    lane.start(once(lambda: "new"), results.append)
-    release.set()
-    until(lambda: workers_ended() and not lane.is_busy)
-    assert results == ["new"]
+@pytest.mark.parametrize("model", ["trdpd", "unet-rgb"])
+def test_8_bit_rgb_stays_so(model, viewer, open_dock, until, shows, run, tmp_path):
+    noisy = counted(20 * blobs()[..., None] * [1, 2, 3]).astype("u1")
+    raw = viewer.add_image(noisy)
+    dock = open_dock("Denoise")
+    dock.settings.model.box.value = model
+    wanted = pc.denoise(noisy, model=model).clip(0, 255).round()
+    until(lambda: shows(wanted))
+    (result,) = run(dock)
+    assert result.thumbnail.mean() == pytest.approx(raw.thumbnail.mean(), abs=2)
+    result.save(str(tmp_path / "rgb.tif"))
+    saved = pc.read(tmp_path / "rgb.tif")
+    assert (saved.axes, saved.dtype) == ("YXS", np.uint8)
+    assert np.array_equal(saved, wanted)
+
+
+def test_a_pyramid_is_denoised_at_full_resolution(viewer, open_dock, until, shows, run):
+    noisy = counted(20 * blobs())
+    viewer.add_image([noisy, noisy[::2, ::2]])
+    dock = open_dock("Denoise")
+    until(lambda: shows(pc.denoise(noisy)))
+    assert np.array_equal(run(dock)[0].data, pc.denoise(noisy))
 
 
 def test_a_result_too_big_for_memory_goes_to_a_file(
-    viewer, raw, open_dock, until, save_as, tmp_path, monkeypatch
+    raw, open_dock, until, run, save_as, tmp_path, monkeypatch
 ):
     dock = open_dock("Denoise")
+    dock.live.value = False
     until(lambda: dock.run.enabled)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
     save_as(tmp_path / "big.ome.tif")
-    dock.run.native.click()
+    (result,) = run(dock)
     monkeypatch.undo()
-    until(lambda: "denoised" in viewer.layers[-1].name)
-    assert isinstance(viewer.layers[-1].data, LazyArray)
+    assert isinstance(result.data, da.Array)
     assert pc.read(tmp_path / "big.ome.tif").scale == pytest.approx({"T": 2, "Y": 0.1, "X": 0.1})
-    assert np.array_equal(viewer.layers[-1].data, pc.denoise(raw.data))
+    assert np.array_equal(result.data, pc.denoise(raw.data))
 
 
-def test_the_first_click_works_offline(viewer, raw, open_dock, until, monkeypatch, messages):
-    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("The network was used."))
+def test_settings_and_models_are_remembered_visibly_until_the_defaults_are_asked_for(
+    viewer, open_dock, until, open_as, tmp_path
+):
+    pc.load_model("trdpd").save(tmp_path / "scope.safetensors")
     dock = open_dock("Denoise")
-    until(lambda: dock.preview.is_current)
-    assert messages() == []
+    assert not dock.settings.defaults.enabled
+    open_as(tmp_path / "scope.safetensors")
+    dock.settings.model.box.value = OPEN
+    until(lambda: dock.state.settings.model != "trdpd")
+    dock.settings.strength.value = 1.5
+    dock.state.update(replace(dock.state.settings, noise=pc.NoiseModel(2, 100)))
+    viewer.window.remove_dock_widget(dock)
+
+    panel = open_dock("Denoise").settings
+    assert (panel.model.box.value, panel.strength.value) == (tmp_path / "scope.safetensors", 1.5)
+    assert panel.remembered.text() == "Remembered: your model, strength."
+    assert open_dock("Denoise").state.settings.noise is None
+    panel.defaults.native.click()
+    assert (panel.model.box.value, panel.strength.value) == ("trdpd", 1)
+    assert tmp_path / "scope.safetensors" in panel.model.box.choices
+    assert preferences.load()["strength"] == 1
+
+
+@pytest.mark.parametrize(
+    "content", ["{", "[1]", '{"strength": -1.0, "pool": 3, "model": "gone", "recent_models": 1}']
+)
+def test_a_damaged_profile_gives_the_defaults(content):
+    preferences.location().write_text(content)
+    assert state_module.DenoiseState(None, None, None).changed_names() == []
+    assert preferences.recent_models() == []
 
 
 @pytest.mark.skipif("sys.platform == 'win32'", reason="there it is quoted for PowerShell")
-def test_the_copied_command_does_what_the_dock_does(
-    viewer, open_dock, until, tmp_path, monkeypatch
-):
-    pc.write(path := tmp_path / "it's $HOME; `x`.tif", filmed(still_movie(6)))
-    viewer.open(path, plugin="napari-photoncraft")
+def test_the_copied_command_does_what_the_dock_does(viewer, open_dock, run, tmp_path, monkeypatch):
+    path = tmp_path / "it's $HOME; `x`.tif"
+    pc.write(path, filmed(still_movie(6)), axes="TYX")
+    viewer.open(path, plugin=PLUGIN)
     dock = open_dock("Denoise")
-    dock.strength.value = 1.5
-    until(lambda: dock.preview.is_current)
+    dock.settings.strength.value = 1.5
+    (result,) = run(dock)
     dock.copy.native.click()
     monkeypatch.chdir(tmp_path)
     assert main(shlex.split(QApplication.clipboard().text())[1:]) == 0
-    assert shows(viewer, pc.read("OUTPUT.tif")[viewer.dims.current_step[0]])
+    assert np.array_equal(result.data, pc.read("OUTPUT.tif"))
 
 
-def test_apply_to_a_folder(open_dock, until, tmp_path):
-    pc.write(tmp_path / "in" / "a.tif", noisy := filmed(still_movie(6)))
+def test_a_folder_gets_the_settings_that_the_dialog_shows(viewer, open_dock, until, tmp_path):
+    noisy = filmed(still_movie(4))
+    pc.write(tmp_path / "in" / "a.tif", noisy, axes="CYX")
     (tmp_path / "in" / "empty.tif").touch()
+    viewer.add_image(noisy)
     dock = open_dock("Denoise")
-    dock.pool.value = "none"
+    until(lambda: dock.axes.boxes)
+    dock.axes.boxes[0].value = "T"
+    dock.settings.pool.value = "past"
     dock.folder.native.click()
-    dock.batch.source.value, dock.batch.target.value = tmp_path / "in", tmp_path / "out"
-    dock.batch.start.native.click()
-    until(dock.batch.summary.text)
-    dock.batch.close()
-    assert dock.batch.summary.text() == "1 done, 0 already finished, 1 failed."
-    assert np.array_equal(
-        pc.read(tmp_path / "out" / "a_denoised.tif"), pc.denoise(noisy, pool="none")
-    )
+    dialog = dock.batch
+    assert "Neighbours: past only" in dialog.settings.text()
+    assert "Axes: TYX" in dialog.settings.text()
+    dialog.source.value = tmp_path / "in"
+    dialog.target.value = tmp_path / "out"
+    dialog.start.native.click()
+    until(dialog.summary.text)
+    dialog.close()
+    assert dialog.summary.text() == "1 done, 0 already finished, 1 failed."
+    wanted = pc.denoise(noisy, axes="TYX", pool="past")
+    assert np.array_equal(pc.read(tmp_path / "out" / "a_denoised.tif"), wanted)
 
 
-@pytest.mark.parametrize("name", ["Denoise", "Retrain", "Check"])
-def test_every_control_has_a_tooltip(name, raw, open_dock):
-    controls = [
-        control
-        for kind in (QAbstractButton, QComboBox)
-        for control in open_dock(name).findChildren(kind)
-    ]
-    assert len(controls) > 6
-    assert [
-        control
-        for control in controls
-        if not (control.toolTip() or control.parent().toolTip())
-        and control.window() is controls[0].window()
-    ] == []
+def test_tabs_have_their_full_names_and_every_control_has_a_tooltip(open_dock, qtbot):
+    names = ["Denoise", "Retrain", "Check"]
+    docks = [open_dock(name) for name in names]
+    qtbot.wait(50)
+    bars = docks[0].window().findChildren(QTabBar)
+    assert names in [[bar.tabText(tab) for tab in range(bar.count())] for bar in bars]
+    for dock in docks:
+        controls = dock.findChildren(QAbstractButton) + dock.findChildren(QComboBox)
+        own = [control for control in controls if control.window() is dock.window()]
+        assert len(own) > 6
+        assert [one for one in own if not (one.toolTip() or one.parent().toolTip())] == []
+
+
+def test_the_docks_need_neither_torch_nor_numba_and_their_state_no_qt():
+    code = """
+import sys
+import photoncraft.gui.docks.denoise.state, photoncraft.gui.napari_io
+assert "qtpy" not in sys.modules
+import photoncraft.gui.docks.denoise.dock, photoncraft.gui.docks.retrain.dock
+import photoncraft.gui.docks.check.dock
+assert not {"torch", "numba"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

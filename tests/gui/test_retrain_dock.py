@@ -118,7 +118,7 @@ def test_training_uses_the_cut_stops_hands_over_and_saves(
     assert min(drawn) >= np.float32(s_min)
     assert "Retraining helped" in matched.verdict.text()
     assert matched.gains.getData()[1].max() > 0.2
-    until(lambda: denoise.denoiser and denoise.denoiser.model is matched.retrained)
+    until(lambda: denoise.state.denoiser and denoise.state.denoiser.model is matched.retrained)
     save_as(tmp_path / "scope.safetensors")
     matched.save.native.click()
     until(lambda: not matched.saving.is_busy)
@@ -135,7 +135,8 @@ def test_refusals_are_one_sentence_and_the_controls_come_back(matched, viewer, u
     until(messages)
     assert "keeps only 0 of 400" in messages()[0]
     assert matched.train.enabled
-    matched.layers.value = [viewer.add_image(counted(blobs()))]
+    viewer.add_image(counted(blobs()))
+    matched.layers.value = matched.session.raw_images()[-1:]
     matched.find_matches.native.click()
     until(lambda: len(messages()) == 2)
     assert "at least two frames" in messages()[1]

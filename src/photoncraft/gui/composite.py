@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 
 import numpy as np
 from napari.components import ViewerModel
@@ -36,17 +35,13 @@ class Composite:
 
     @property
     def name(self) -> str:
-        """The layer's name, or what the layers' names share."""
+        """The layer's name, or that of the stack which the layers were cut from."""
         if len(self.layers) == 1:
             return self.first.name
         if self.tag is not None:
-            return self.tag.header["name"] + (" denoised" if self._is_unsaved_result else "")
-        shared = commonprefix([layer.name for layer in self.layers])
-        return shared.removesuffix(" layer ").strip() or self.first.name
-
-    @property
-    def _is_unsaved_result(self) -> bool:
-        return self.is_result and self.first.source.path is None
+            return self.tag.header["name"]
+        match = SPLIT_NAME.fullmatch(self.first.name)
+        return match["stem"] if match else self.first.name
 
     @property
     def is_result(self) -> bool:

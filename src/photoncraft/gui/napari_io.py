@@ -122,3 +122,8 @@ def dim_cells() -> list[LayerData]:
 def smeared_scan() -> list[LayerData]:
     """The sample that gains from retraining."""
     return layers_of(samples.smeared_scan())
+
+
+def shaking_cells() -> list[LayerData]:
+    """The sample with channels, motion and a camera's pattern."""
+    return layers_of(samples.shaking_cells())

@@ -45,7 +45,8 @@ def denoising(denoiser: Denoiser, output_type: str, path: Path | None) -> Task[S
 def add_result(viewer: ViewerModel, raw: Composite, denoiser: Denoiser, result: Stack) -> None:
     """Add a layer for each raw one, which lies and looks as that does and stands in for it."""
     _restore_calibration(viewer, raw, result)
-    tag = new_tag(result)
+    name = f"{raw.name} denoised"
+    tag = new_tag(replace(result, name=name))
     axis = raw.channel_axis
     denoised = {}
     for channel, layer in enumerate(raw.layers):
@@ -64,7 +65,6 @@ def add_result(viewer: ViewerModel, raw: Composite, denoiser: Denoiser, result: 
         )
         insert_layer(viewer, denoised[layer])
     viewer.layers.selection = list(denoised.values())  # ready for Save Selected Layers
-    name = f"{raw.name} denoised"
     session_of(viewer).add_result(Provenance(name, raw, denoised, denoiser, result.data))
 
 

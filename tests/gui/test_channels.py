@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from napari.components import ViewerModel
+from napari.layers._layer_actions import _duplicate_layer, _split_stack
+from simulation import blobs, counted
+
+import photoncraft as pc
+from photoncraft.gui.state import session_of
+
+PLUGIN = "napari-photoncraft"
+
+
+def channel_counts(viewer):
+    return [len(image.layers) for image in session_of(viewer).images()]
+
+
+@pytest.mark.slow
+def test_a_composite_is_previewed_denoised_and_saved_as_one(
+    composite_file, viewer, open_dock, until, shows, run, tmp_path
+):
+    green, orange = viewer.open(composite_file, plugin=PLUGIN)
+    assert (green.name, green.blending, green.colormap.name) == ("raw: GFP", "additive", "green")
+    assert orange.colormap.colors[-1] == pytest.approx([1, 0.5, 0, 1], abs=0.01)
+    assert orange.contrast_limits == [1, 30]
+    dock = open_dock("Denoise")
+    wanted = pc.denoise(pc.read(composite_file))
+    now = wanted[viewer.dims.current_step[0]]
+    until(lambda: shows(now[0], "Preview: GFP") and shows(now[1], "Preview: RFP"))
+    assert "(GFP) and" in dock.found.text()
+    results = run(dock)
+    assert [layer.visible for layer in viewer.layers] == [False, False, True, True]
+    results[0].colormap = "cyan"
+    viewer.layers.save(str(tmp_path / "clean.tif"), selected=True)
+    saved = pc.read(tmp_path / "clean.tif")
+    assert np.array_equal(saved, wanted)
+    assert (saved.axes, saved.channel_names, saved.composite) == ("TCYX", ("GFP", "RFP"), True)
+    assert saved.channel_colours == ("#00FFFF", "#FF8000")
+    assert saved.display_ranges == ((0, 12), (1, 30))
+    assert saved.scale == pytest.approx({"T": 2, "Y": 0.11, "X": 0.11})
+    assert saved.record["model"]["name"] == "trdpd"
+
+
+@pytest.mark.slow
+def test_layers_from_split_stack_are_one_image(viewer, open_dock, run, tmp_path):
+    noisy = counted(np.stack([10 * blobs(seed=seed) for seed in range(3)]))
+    viewer.add_image(noisy, name="cells")
+    dock = open_dock("Denoise")
+    _split_stack(viewer.layers)
+    results = run(dock)
+    assert dock.image.current_choice == "cells (3 channels)"
+    assert [layer.colormap.name for layer in results] == ["cyan", "magenta", "yellow"]
+    viewer.layers.save(str(tmp_path / "clean.tif"), selected=True)
+    assert np.array_equal(pc.read(tmp_path / "clean.tif"), pc.denoise(noisy, axes="CYX"))
+
+
+def test_which_layers_are_the_channels_of_one_image(composite_file):
+    viewer = ViewerModel()
+    for _ in range(2):
+        viewer.open(composite_file, plugin=PLUGIN)
+    _duplicate_layer(viewer.layers)
+    assert channel_counts(viewer) == [2, 2, 1]
+    viewer.layers.clear()
+    noisy = np.zeros((12, 3, 16, 16))
+    for layer, name in zip(viewer.add_image(noisy, channel_axis=1), "abc", strict=True):
+        layer.name = name
+    viewer.add_image(noisy[:, 0].copy(), blending="additive")
+    assert channel_counts(viewer) == [3, 1]
+    _split_stack(viewer.layers)
+    assert channel_counts(viewer) == [3] + [1] * 12
+
+
+def test_channels_keep_their_order_and_names_when_layers_are_moved_or_deleted(
+    composite_file, tmp_path
+):
+    viewer = ViewerModel()
+    viewer.open(composite_file, plugin=PLUGIN)
+    viewer.layers.reverse()
+    viewer.layers.save(str(tmp_path / "both.tif"))
+    assert np.array_equal(pc.read(tmp_path / "both.tif"), pc.read(composite_file))
+    viewer.layers.remove("raw: GFP")
+    stack, layout = session_of(viewer).images()[0].snapshot().resolved()
+    assert (layout.axes, stack.channel_names) == ("TYX", ("RFP",))
+    assert np.array_equal(stack, pc.read(composite_file)[:, 1])

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from simulation import blobs, counted, still_movie
+
+import photoncraft as pc
+from photoncraft.gui.docks.denoise import views
+from photoncraft.gui.napari_io import write_image
+from photoncraft.inference.denoiser import Denoiser
+
+pytestmark = pytest.mark.slow
+
+
+def test_it_follows_the_slider_and_every_setting(viewer, raw, open_dock, until, shows):
+    dock = open_dock("Denoise")
+    full = pc.denoise(raw.data)
+    for time in (3, 11, 0, 7):
+        viewer.dims.set_current_step(0, time)
+    until(lambda: shows(full[7]))
+    assert dock.settings.device.text() == str(dock.state.denoiser.device)
+    assert viewer.layers.selection.active is raw
+    raw.translate = (4, 2, 2)
+    assert viewer.layers["Preview"].extent.world == pytest.approx(raw.extent.world)
+    dock.settings.strength.value = 2
+    dock.settings.pool.value = "past"
+    changed = pc.denoise(raw.data, strength=2, pool="past")
+    until(lambda: shows(changed[7]))
+    assert len(viewer.layers) == 2
+    viewer.layers.remove("Preview")
+    until(lambda: not dock.live.value)
+    assert raw.visible
+    viewer.add_image(raw.data[0])
+    still = pc.denoise(raw.data[0], strength=2)
+    until(lambda: shows(still))
+
+
+def test_it_stands_in_for_an_additive_layer(viewer, raw, open_dock, until, tmp_path):
+    raw.blending = "additive"
+    dock = open_dock("Denoise")
+    until(lambda: dock.preview.is_current)
+    preview = viewer.layers["Preview"]
+    viewer.reset_view()
+    shown = viewer.screenshot(flash=False)[..., 1].mean()
+    raw.visible = True
+    assert not preview.visible
+    assert shown == pytest.approx(viewer.screenshot(flash=False)[..., 1].mean(), rel=0.1)
+    assert shown > 5
+    preview.visible = True
+    assert not raw.visible
+    raw.contrast_limits = (100, 130)
+    assert preview.contrast_limits == [100, 130]
+    preview.visible = False
+    assert raw.visible
+    with pytest.raises(pc.InputError, match="only what is in view"):
+        write_image(str(tmp_path / "preview.tif"), *preview.as_layer_data_tuple()[:2])
+
+
+def test_in_3d_it_is_the_volume_at_this_time_point(viewer, open_dock, until):
+    noisy = counted(np.stack([5 * blobs((5, 32, 32))] * 4))
+    viewer.add_image(noisy, axis_labels="TZYX")
+    viewer.dims.set_current_step(0, 2)
+    dock = open_dock("Denoise")
+    until(lambda: dock.preview.is_current)
+    viewer.dims.ndisplay = 3
+    assert not dock.preview.is_current
+    until(lambda: dock.preview.is_current)
+    wanted = pc.denoise(noisy, axes="TZYX")
+    assert viewer.layers["Preview"].data[2] == pytest.approx(wanted[2], abs=2e-3)
+
+
+def test_of_a_large_frame_the_visible_part_comes_first(
+    viewer, open_dock, until, shows, monkeypatch
+):
+    monkeypatch.setattr(views, "LARGE", 1000)
+    regions = []
+    frame = Denoiser.frame
+
+    def spy(denoiser, position, *region):
+        regions.append(region)
+        return frame(denoiser, position, *region)
+
+    monkeypatch.setattr(Denoiser, "frame", spy)
+    layer = viewer.add_image(counted(10 * blobs((300, 300))))
+    viewer.scene.camera.zoom *= 10
+    viewer.screenshot()
+    dock = open_dock("Denoise")
+    until(lambda: dock.preview.is_current)
+    ((rows, _),), whole = regions
+    assert rows.start < 150 < rows.stop < 220
+    assert whole == ()
+    assert shows(pc.denoise(layer.data))
+
+
+def test_the_stacks_under_it_can_be_deleted(viewer, open_dock, until):
+    """napari crashes in drawing if a layer with fewer axes is left over."""
+    dock = open_dock("Denoise")
+    layers = []
+    for frames in (7, 5):
+        layers.append(viewer.add_image(counted(still_movie(frames))))
+        until(lambda: dock.state.image and dock.state.image.first is layers[-1])
+        until(lambda: dock.preview.is_current)
+    for layer in layers:
+        assert viewer.layers["Preview"].ndim == 3
+        viewer.layers.remove(layer)
+        viewer.screenshot(flash=False)
+    until(lambda: not viewer.layers)
+
+
+def test_a_reopened_dock_leaves_one_preview(viewer, raw, open_dock, until):
+    for _ in range(2):
+        dock = open_dock("Denoise")
+        until(lambda dock=dock: dock.preview.is_current)
+        assert len(viewer.layers) == 2
+        viewer.window.remove_dock_widget(dock)
+    assert list(viewer.layers) == [raw]
+    assert raw.visible
