@@ -216,13 +216,13 @@ def test_tabs_have_their_full_names_and_every_control_has_a_tooltip(open_dock, q
         assert [one for one in own if not (one.toolTip() or one.parent().toolTip())] == []
 
 
-def test_the_docks_need_neither_torch_nor_numba_and_their_state_no_qt():
+def test_the_docks_need_neither_torch_nor_kernels_and_their_state_no_qt():
     code = """
 import sys
 import photoncraft.gui.docks.denoise.state, photoncraft.gui.napari_io
 assert "qtpy" not in sys.modules
 import photoncraft.gui.docks.denoise.dock, photoncraft.gui.docks.retrain.dock
 import photoncraft.gui.docks.check.dock
-assert not {"torch", "numba"} & set(sys.modules)
+assert not {"torch", "photoncraft.networks._kernels"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

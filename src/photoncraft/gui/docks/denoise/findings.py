@@ -24,11 +24,9 @@ def channel_labels(stack: Stack, layout: Layout) -> list[str]:
 def noise_sentences(noise: Sequence[NoiseModel], labels: Sequence[str]) -> list[str]:
     """How much light there is, and whether the noise is correlated."""
     counts = {
-        label: (model.typical_level - model.zero) / model.photon
+        label: model.typical_photons
         for label, model in zip(labels, noise, strict=True)
-        if model.typical_level
-        and model.depends_on_brightness
-        and model.variance(model.typical_level)
+        if model.typical_photons
     }
     if counts:
         sentences = [_photon_sentence(counts, is_named=len(labels) > 1)]

@@ -17,8 +17,7 @@ from photoncraft.gui.lazy_layers import channel_of, for_napari
 from photoncraft.gui.overlays import PLACEMENT, attributes, insert_layer
 from photoncraft.gui.state import LOOK, Provenance, session_of
 from photoncraft.io.reading import read
-from photoncraft.io.writing import _converted as converted
-from photoncraft.io.writing import output_dtype, writing
+from photoncraft.io.writing import converted, output_dtype, writing
 from photoncraft.progress import Progress, Task
 
 if TYPE_CHECKING:
