@@ -14,7 +14,7 @@ from photoncraft.files import files_of
 from photoncraft.networks.catalogue import SHIPPED
 
 # All that their digest of the settings covers, with the defaults of the time.
-OPTIONS = {
+OPTIONS: Record = {
     "axes": None,
     "model": None,
     "noise": None,

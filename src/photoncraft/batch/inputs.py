@@ -89,36 +89,41 @@ class _Search:
         self._output = output.resolve()
         self._axes = axes
         self._searched: set[Path] = set()  # so that links cannot lead in a circle
-        self._acquisitions_in = cache(acquisitions_in)
+        self._acquired = cache(_acquired_files)
 
     def inputs_at(self, path: Path) -> Iterator[Input]:
         try:
             if path.is_dir() and not _is_store(path):
                 yield from self._tree(path, is_given=True)
             else:
-                yield self._holder_of(path)
+                acquisition = self._acquisition_of(path) if path.is_file() else None
+                yield acquisition or Input(path, formats.stem(path))
         except Exception as error:
             yield UnlistedFolder(path, path.name, error)
 
-    def _holder_of(self, path: Path) -> Input:
-        for acquisition in self._acquisitions_in(path.parent) if path.is_file() else ():
-            if acquisition.holds(path):
-                return Input(acquisition.path, acquisition.name)
-        return Input(path, formats.stem(path))
+    def _acquisition_of(self, path: Path) -> Input | None:
+        acquired = self._acquired(path.parent)
+        place = path.resolve()
+        return next(filter(None, map(acquired.get, (place, *place.parents))), None)
 
     def _tree(self, folder: Path, is_given: bool = False) -> Iterator[Input]:
         here = folder.resolve()
         if here in self._searched:
             return
         self._searched.add(here)
-        acquisitions = self._acquisitions_in(folder)
-        yield from (Input(acquisition.path, acquisition.name) for acquisition in acquisitions)
+        yield from dict.fromkeys(self._acquired(folder).values())
+        yield from self._loose_files(folder, is_given)
+        for inner in sorted(filter(Path.is_dir, folder.iterdir())):
+            is_link_upwards = here.is_relative_to(inner.resolve())
+            is_left_out = inner.resolve() == self._output or inner.name.startswith(".")
+            if not (is_left_out or is_link_upwards or self._acquisition_of(inner)):
+                yield from self._subfolder(inner)
 
-        def is_loose(path: Path) -> bool:
-            return not any(acquisition.holds(path) for acquisition in acquisitions)
-
+    def _loose_files(self, folder: Path, is_given: bool) -> Iterator[Input]:
+        """Metadata outranks names, so only files of no acquisition can be numbered frames."""
         images = _images_in(folder)
-        for pattern, files in by_pattern(filter(is_loose, images)).items():
+        loose = (file for file in images if self._acquisition_of(file) is None)
+        for pattern, files in by_pattern(loose).items():
             is_alone = len(files) == len(images)
             axes = movie_axes(files, self._axes, takes_given=is_given and is_alone)
             if axes is None:
@@ -128,12 +133,6 @@ class _Search:
             else:
                 yield NumberedFrames(folder / pattern, common_name(files), folder / pattern, axes)
 
-        for inner in sorted(filter(Path.is_dir, folder.iterdir())):
-            is_link_upwards = here.is_relative_to(inner.resolve())
-            is_ours = inner.resolve() == self._output or inner.name.startswith(".")
-            if is_loose(inner) and not is_ours and not is_link_upwards:
-                yield from self._subfolder(inner)
-
     def _subfolder(self, folder: Path) -> Iterator[Input]:
         try:
             if not _is_store(folder):
@@ -142,6 +141,14 @@ class _Search:
                 yield Input(folder, formats.stem(folder))
         except Exception as error:
             yield UnlistedFolder(folder, folder.name, error)
+
+
+def _acquired_files(folder: Path) -> dict[Path, Input]:
+    """The acquisition that each file or subfolder belongs to, for those in a folder."""
+    acquired = {}
+    for acquisition in acquisitions_in(folder):
+        acquired |= dict.fromkeys(acquisition.files, Input(acquisition.path, acquisition.name))
+    return acquired
 
 
 def _images_in(folder: Path) -> list[Path]:

@@ -269,7 +269,8 @@ class _Run:
         for path in filter(None, (series.target, series.report)):
             self._check_destination(path, series)
         selection = self._batch.selection
-        selection.indices(series.stack.layout(self._settings.axes))  # refused before any work
+        if selection != EVERYTHING:  # one that does not fit is refused before any work
+            selection.indices(series.stack.layout(self._settings.axes))
         denoiser = Denoiser.from_settings(series.stack, self._settings)
         gains = self._own_gains(denoiser)
         corrections = denoiser.detector.corrections()
