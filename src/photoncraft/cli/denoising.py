@@ -136,8 +136,7 @@ def check(
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Say what denoising with these settings does to a raw file."""
-    from photoncraft.checks.export import exporting
-    from photoncraft.checks.summary import channel_movies, summarise
+    from photoncraft.checks.export import checking
     from photoncraft.inference.denoiser import Denoiser
     from photoncraft.io.reading import read, read_all
 
@@ -157,8 +156,7 @@ def check(
             complain(f"{stack.name}: {caution}")
         say(*denoiser.detector.corrections())
         name = stem(input) if len(stacks) == 1 else f"{stem(input)}_series{number}"
-        for title, movie in channel_movies(denoiser).items():
-            summary = with_bar(unchanged(summarise(denoiser, movie), stack.sources))
+        prefix = output / name if output else None
+        task = checking(denoiser, prefix, regions, overwrite)
+        for title, summary in with_bar(unchanged(task, stack.sources)).items():
             say(f"{stack.name}, {title}", f"  {summary}", f"  {summary.flag_sentence}")
-        if output:
-            with_bar(exporting(denoiser, output / name, regions, overwrite))
