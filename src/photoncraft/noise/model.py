@@ -103,10 +103,11 @@ class NoiseModel:
             raise InputError(
                 "A noise model's gain and spread must be above zero, and its read noise not below."
             )
-        if not isinstance(self.lag, int) or self.lag < 1:
+        if not isinstance(self.lag, Real) or not self.lag >= 1 or self.lag % 1:
             raise InputError(
                 f"A noise model's lag is a whole number of frames from 1, not {self.lag!r}."
             )
+        object.__setattr__(self, "lag", int(self.lag))
         if not np.size(self.correlation) or not (np.abs(self.correlation) <= 1).all():
             raise InputError("A noise model's correlation must be a table of numbers from -1 to 1.")
 
