@@ -19,6 +19,7 @@ from photoncraft.batch.inputs import find_inputs
 from photoncraft.batch.provenance import chosen, digest
 from photoncraft.batch.run import FileBatch
 from photoncraft.files import UNFINISHED_PREFIX
+from photoncraft.io.formats import FORMATS
 from photoncraft.io.writing import Output
 from photoncraft.progress import finish
 from photoncraft.settings import DenoiseSettings
@@ -351,6 +352,40 @@ def test_one_noise_model_and_a_dark_frame_can_serve_all_files(run):
     assert first["noise"][0]["gain"] == pytest.approx(2, rel=0.15)
     assert first["dark"]
     assert "2 already finished" in run(line).out
+
+
+@pytest.mark.parametrize(("format", "suffix"), FORMATS.items())
+def test_each_format_is_named_written_and_known_again(format, suffix, run):
+    counts = save("a.tif")
+    line = f"denoise a.tif -o out --format {format}"
+    assert run(line).status == 0
+    assert names("out") == [f"a_denoised{suffix}"]
+    assert pc.read(f"out/a_denoised{suffix}").shape == counts.shape
+    assert "1 already finished" in run(line).out
+
+    Path(f"out/a_denoised{suffix}").rename(f"b{suffix}")
+    assert run(f"denoise b{suffix} -o again").status == 0
+    assert names("again") == ["b_denoised" + (".tif" if format in ("mp4", "avi") else suffix)]
+
+
+def test_a_reader_s_notes_are_in_the_summary(run, monkeypatch):
+    save("a.tif")
+    stacks = [dataclasses.replace(pc.read("a.tif"), notes=("holds 4 of 9 time points",))]
+    monkeypatch.setattr("photoncraft.batch.inputs.read_all", lambda path: stacks)
+    for status in ("done", "skipped"):
+        row = run("denoise a.tif -o out").out.splitlines()[1]
+        assert status in row
+        assert row.count("holds 4 of 9 time points") == 1
+
+
+def test_a_half_copied_store_is_named_and_not_passed_over(run):
+    save("in/a.ome.zarr")
+    save("in/b.tif")
+    for name in (".zgroup", ".zattrs"):
+        Path("in/a.ome.zarr", name).unlink()
+    status, _, errors = run("denoise in -o out")
+    assert (status, names("out")) == (1, ["b_denoised.tif"])
+    assert "a.ome.zarr" in errors[0]
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 from photoncraft.batch.numbered import by_pattern, common_name, movie_axes
@@ -10,7 +9,7 @@ from photoncraft.data.stack import Stack
 from photoncraft.errors import InputError
 from photoncraft.files import is_zarr
 from photoncraft.io import formats
-from photoncraft.io.acquisitions import acquisitions_in
+from photoncraft.io.acquisitions import Acquisition, acquisitions_in, find_acquisition
 from photoncraft.io.reading import read_all, read_frames
 
 RESULT_MARK = "_denoised"  # ends the name of every result in a folder
@@ -89,29 +88,36 @@ class _Search:
         self._output = output.resolve()
         self._axes = axes
         self._searched: set[Path] = set()  # so that links cannot lead in a circle
-        self._acquired = cache(_acquired_files)
+        self._acquired: dict[Path, Input] = {}  # the acquisition of each file or subfolder
 
     def inputs_at(self, path: Path) -> Iterator[Input]:
         try:
             if path.is_dir() and not _is_store(path):
                 yield from self._tree(path, is_given=True)
             else:
-                acquisition = self._acquisition_of(path) if path.is_file() else None
-                yield acquisition or Input(path, formats.stem(path))
+                yield self._acquisition_of(path) or self._file(path)
         except Exception as error:
             yield UnlistedFolder(path, path.name, error)
 
+    def _file(self, path: Path) -> Input:
+        acquisition = find_acquisition(path)
+        return Input(path, formats.stem(path)) if acquisition is None else self._add(acquisition)
+
+    def _add(self, acquisition: Acquisition) -> Input:
+        found = Input(acquisition.path, acquisition.name)
+        self._acquired |= dict.fromkeys(acquisition.files, found)
+        return found
+
     def _acquisition_of(self, path: Path) -> Input | None:
-        acquired = self._acquired(path.parent)
         place = path.resolve()
-        return next(filter(None, map(acquired.get, (place, *place.parents))), None)
+        return next(filter(None, map(self._acquired.get, (place, *place.parents))), None)
 
     def _tree(self, folder: Path, is_given: bool = False) -> Iterator[Input]:
         here = folder.resolve()
         if here in self._searched:
             return
         self._searched.add(here)
-        yield from dict.fromkeys(self._acquired(folder).values())
+        yield from map(self._add, acquisitions_in(folder))
         yield from self._loose_files(folder, is_given)
         for inner in sorted(filter(Path.is_dir, folder.iterdir())):
             is_link_upwards = here.is_relative_to(inner.resolve())
@@ -143,23 +149,13 @@ class _Search:
             yield UnlistedFolder(folder, folder.name, error)
 
 
-def _acquired_files(folder: Path) -> dict[Path, Input]:
-    """The acquisition that each file or subfolder belongs to, for those in a folder."""
-    acquired = {}
-    for acquisition in acquisitions_in(folder):
-        acquired |= dict.fromkeys(acquisition.files, Input(acquisition.path, acquisition.name))
-    return acquired
-
-
 def _images_in(folder: Path) -> list[Path]:
     return [file for file in formats.images_in(folder) if not _is_result(file)]
 
 
 def _is_store(folder: Path) -> bool:
     """One that is half copied has only its name to go by, and must be refused, not passed over."""
-    if is_zarr(folder):
-        return True
-    return folder.suffix.lower() == ".zarr" and not any(map(is_zarr, folder.iterdir()))
+    return is_zarr(folder) or folder.suffix.lower() == ".zarr"
 
 
 def _is_result(path: Path) -> bool:

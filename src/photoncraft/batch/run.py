@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -37,6 +38,9 @@ from photoncraft.progress import Progress, Task, as_part
 from photoncraft.sensor.dark import fixed_pattern
 from photoncraft.sensor.detector import characterise
 from photoncraft.settings import DenoiseSettings
+
+if TYPE_CHECKING:
+    from photoncraft.checks.report import Report
 
 MOST_SAMPLED = 64  # inputs for a shared noise model, which are all open at once
 
@@ -234,7 +238,8 @@ class _Run:
             return (yield from self._denoise(series))
         if series.report and not series.report.exists():
             self._check_destination(series.report, series)
-            yield from self._report(Denoiser.from_settings(series.stack, self._settings), series)
+            report = _new_report(Denoiser.from_settings(series.stack, self._settings))
+            yield from self._save_report(report, series)
         known = record["batch"]
         note = known.get("note", "made by an earlier release (--overwrite makes it anew)")
         axes = record["settings"]["axes"]
@@ -281,9 +286,12 @@ class _Run:
         result = selected_result(denoiser, selection)
         known = asdict(series.provenance) | {"gains": gains, "note": note}
         result = replace(result, record=result.record | {"batch": known})
+        report = _new_report(denoiser) if series.report else None
+        if report and selection == EVERYTHING:
+            result = report.watching(result)
         clipped = yield from series.watch.guarding(self._write(denoiser, result, series))
-        if series.report:
-            yield from self._report(denoiser, series)
+        if report:
+            yield from self._save_report(report, series)
 
         remarks = [note, denoiser.device.fallback]
         if clipped:
@@ -320,12 +328,16 @@ class _Run:
             )
             return (yield from task)
 
-    def _report(self, denoiser: Denoiser, series: _Series) -> Task[None]:
-        from photoncraft.checks.report import reporting  # matplotlib is slow to import
-
+    def _save_report(self, report: "Report", series: _Series) -> Task[None]:
         assert series.report is not None
-        task = reporting(denoiser, series.report, overwrite=self._batch.overwrite)
+        task = report.writing(series.report, overwrite=self._batch.overwrite)
         yield from as_part(series.watch.guarding(task), 1, 1)
+
+
+def _new_report(denoiser: Denoiser) -> "Report":
+    from photoncraft.checks.report import Report  # matplotlib is slow to import
+
+    return Report(denoiser)
 
 
 def _name(series: _Series) -> str:
