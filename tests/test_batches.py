@@ -20,7 +20,7 @@ from photoncraft.batch.provenance import chosen, digest
 from photoncraft.batch.run import FileBatch
 from photoncraft.files import UNFINISHED_PREFIX
 from photoncraft.io.formats import FORMATS
-from photoncraft.io.writing import Output
+from photoncraft.io.writing import PlaneOutput
 from photoncraft.progress import finish
 from photoncraft.settings import DenoiseSettings
 
@@ -310,14 +310,14 @@ def test_an_input_that_changes_in_mid_run_fails_and_stops_nothing(change, moment
 def test_a_full_disk_leaves_nothing_and_stops_nothing(run, monkeypatch):
     save("a.tif")
     save("b.tif", frames=3)
-    put = Output.put
+    put = PlaneOutput.put
 
     def fill_up(output, block):
         if block[0][0] == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
         return put(output, block)
 
-    monkeypatch.setattr(Output, "put", fill_up)
+    monkeypatch.setattr(PlaneOutput, "put", fill_up)
     assert run("denoise a.tif b.tif -o out").errors == [
         "photoncraft: a.tif: No space left on device"
     ]
