@@ -46,16 +46,18 @@ contributions:
   readers:
     - command: napari-photoncraft.read
       accepts_directories: true
-      filename_patterns: ["*.tif", "*.tiff", "*.btf", "*.tf8", "*.lsm", "*.stk", "*.nd2", "*.czi", "*.lif", "*.zarr"]
+      filename_patterns:
+        ["*.tif", "*.tiff", "*.btf", "*.tf8", "*.lsm", "*.stk", "*.nd", "*.nd2", "*.czi", "*.lif",
+         "*.zarr", "*.h5", "*.hdf5", "*.mp4", "*.avi"]
   writers:
     - command: napari-photoncraft.write
-      display_name: Calibrated TIFF or OME-Zarr
+      display_name: Calibrated image
       layer_types: [image]
-      filename_extensions: [.tif, .tiff, .ome.tif, .ome.tiff, .zarr, .ome.zarr]
+      filename_extensions: [.tif, .tiff, .ome.tif, .ome.tiff, .zarr, .ome.zarr, .h5, .hdf5, .mp4, .avi]
     - command: napari-photoncraft.write_channels
-      display_name: Channels in one TIFF or OME-Zarr
+      display_name: Channels in one file
       layer_types: ["image{2,8}"]
-      filename_extensions: [.tif, .tiff, .ome.tif, .ome.tiff, .zarr, .ome.zarr]
+      filename_extensions: [.tif, .tiff, .ome.tif, .ome.tiff, .zarr, .ome.zarr, .h5, .hdf5, .mp4, .avi]
   sample_data:
     - command: napari-photoncraft.dim_cells
       key: dim_cells

@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 from napari.components import ViewerModel
 from napari.layers._layer_actions import _duplicate_layer, _split_stack
+from qtpy.QtWidgets import QApplication
 from simulation import blobs, counted
 
 import photoncraft as pc
+from photoncraft.cli import main
 from photoncraft.gui.state import session_of
+from photoncraft.gui.widgets.result_pairing import ResultPairing
 
 PLUGIN = "napari-photoncraft"
 
@@ -81,3 +84,51 @@ def test_channels_keep_their_order_and_names_when_layers_are_moved_or_deleted(
     stack, layout = session_of(viewer).images()[0].snapshot().resolved()
     assert (layout.axes, stack.channel_names) == ("TYX", ("RFP",))
     assert np.array_equal(stack, pc.read(composite_file)[:, 1])
+
+
+@pytest.mark.slow
+def test_a_run_is_limited_to_frames_a_rectangle_and_channels(
+    composite_file, viewer, open_dock, until, run, tmp_path, monkeypatch
+):
+    _, raw = viewer.open(composite_file, plugin=PLUGIN)
+    dock = open_dock("Denoise")
+    until(lambda: dock.run.enabled)
+    dock.part.first.value = 3
+    dock.part.last.value = 4
+    dock.part.channels[0].setChecked(False)
+    dock.part.draw.native.click()
+    viewer.layers.selection.active.add_rectangles([[19.5, 39.5], [60.2, 200]])
+    assert dock.part.fold.text() == "▸ Only frames 3 to 4, 56 x 41 pixels, 1 of 2 channels"
+    (result,) = run(dock)
+    wanted = pc.denoise(pc.read(composite_file))[3:5, 1, 20:61, 40:]
+    assert result.data == pytest.approx(wanted, abs=2e-3)
+    assert result.data_to_world((0, 0, 0)) == pytest.approx(raw.data_to_world((3, 20, 40)))
+    assert viewer.dims.current_step[0] == 3
+    result.save(str(tmp_path / "part.tif"))
+    assert pc.read(tmp_path / "part.tif").channel_names == ("RFP",)
+    dock.copy.native.click()
+    assert "--frames 3:5 --region 20:61,40:96 --channels 1" in QApplication.clipboard().text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("reader", "part"), [(PLUGIN, ["--frames", "2:5"]), ("napari", [])])
+def test_a_reopened_result_is_known_and_is_paired_with_its_raw_data(
+    reader, part, composite_file, viewer, open_dock, until, tmp_path
+):
+    clean = tmp_path / "clean.tif"
+    assert main(["denoise", str(composite_file), "-o", str(clean), "--strength", "2", *part]) == 0
+    result = viewer.open(clean, plugin=reader)
+    dock = open_dock("Denoise")
+    dock.live.value = False
+    said = []
+    ResultPairing(dock).status_changed.connect(said.append)
+    until(lambda: said)
+    assert dock.image.choices == ()
+    assert said == ["Open the raw data, raw, to check clean."]
+    viewer.add_image(pc.read(composite_file)[:, :, ::-1], name="raw")
+    raw = viewer.open(composite_file, plugin=reader)
+    until(lambda: dock.session.results and not said[-1])
+    (provenance,) = dock.session.results
+    assert provenance.denoised == dict(zip(raw, result, strict=True))
+    assert provenance.denoiser.settings.strength == 2
+    assert result[0].translate[0] == (4 if part else 0)

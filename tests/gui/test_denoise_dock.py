@@ -125,7 +125,9 @@ def test_a_result_too_big_for_memory_goes_to_a_file(
     dock = open_dock("Denoise")
     dock.live.value = False
     until(lambda: dock.run.enabled)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000, total=2**34))
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda: SimpleNamespace(available=1000, total=2**34)
+    )
     save_as(tmp_path / "big.ome.tif")
     (result,) = run(dock)
     monkeypatch.undo()

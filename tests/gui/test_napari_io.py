@@ -8,7 +8,9 @@ from napari.layers._layer_actions import _convert_to_labels
 from napari_builtins.io import napari_write_image
 
 import photoncraft as pc
+from photoncraft.gui import napari_io
 from photoncraft.gui.napari_io import write_channels, write_image
+from photoncraft.io import formats
 
 PLUGIN = "napari-photoncraft"
 
@@ -77,3 +79,18 @@ def test_the_samples_say_that_they_are_simulated_and_denoise_is_a_filter():
     for sample in contributions.sample_data:
         assert "simulated" in ViewerModel().open_sample(PLUGIN, sample.key)[0].name
     assert contributions.menus["napari/layers/filter"][0].command == f"{PLUGIN}.denoise"
+
+
+def test_what_the_reader_noticed_is_shown(monkeypatch, messages):
+    stack = pc.Stack(np.zeros((7, 8, 8)), "TYX", notes=("it holds 7 of 10 time points",))
+    monkeypatch.setattr(napari_io, "read_all", lambda path: [stack])
+    napari_io.get_reader("stopped.nd2")("stopped.nd2")
+    assert messages() == ["stopped.nd2: it holds 7 of 10 time points."]
+
+
+def test_the_manifest_names_every_kind_of_file():
+    contributions = npe2.PluginManager.instance().get_manifest(PLUGIN).contributions
+    patterns = {pattern[1:] for pattern in contributions.readers[0].filename_patterns}
+    assert patterns >= set(formats.SUFFIXES) - set(formats.PICTURE_SUFFIXES)
+    for writer in contributions.writers:
+        assert set(writer.filename_extensions) >= set(formats.WRITTEN_SUFFIXES)

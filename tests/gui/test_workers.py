@@ -108,3 +108,26 @@ def test_after_an_error_the_controls_work_again(viewer, gated, open_dock, until,
     assert not dock.progress.isVisible()
     gated.error = None
     assert run(dock)[0].data.shape == gated.layer.data.shape
+
+
+@pytest.mark.slow
+def test_a_file_that_changes_during_a_run_fails_it(
+    composite_file, viewer, open_dock, until, messages, monkeypatch
+):
+    viewer.open(composite_file, plugin="napari-photoncraft")
+    dock = open_dock("Denoise")
+    dock.live.value = False
+    until(lambda: dock.run.enabled)
+    engine = dock.state.denoiser.engine
+
+    def engine_after_a_change(movie):
+        with composite_file.open("ab") as file:
+            file.write(b"more")
+        return engine(movie)
+
+    monkeypatch.setattr(dock.state.denoiser, "engine", engine_after_a_change)
+    dock.run.native.click()
+    until(messages)
+    assert "raw.tif" in messages()[0]
+    assert "changed" in messages()[0]
+    assert len(viewer.layers) == 2

@@ -49,9 +49,19 @@ class Composite:
         return self.tag is not None and self.tag.is_result
 
     @property
+    def is_8_bit_rgb(self) -> bool:
+        """Such an image stays 8-bit: napari and most other programs take float RGB to end at 1."""
+        return self.first.rgb and self.first.dtype == np.uint8
+
+    @property
     def channel_axis(self) -> int | None:
         """The axis of the stack along which the layers lie."""
         return channel_axis_of(self.tag, _shape(self.first), len(self.layers))
+
+    @property
+    def channel_numbers(self) -> list[int]:
+        """Which channel each layer was in the stack that it was cut from."""
+        return [_number(layer) or 0 for layer in self.layers]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -75,6 +85,11 @@ class Composite:
         """The layer that holds a position of the stack."""
         axis = self.channel_axis
         return self.first if axis is None else self.layers[position[axis]]
+
+    def layers_among(self, indices: Sequence[Sequence[int]]) -> list[Image]:
+        """The layers that hold these indices, which are given for each axis of the stack."""
+        axis = self.channel_axis
+        return [self.first] if axis is None else [self.layers[index] for index in indices[axis]]
 
     def position_at(self, point: Sequence[float], channel: int = 0) -> Position:
         """The pixel of the stack under a point of the viewer's world. It may lie outside."""

@@ -75,7 +75,8 @@ def write_image(path: str, data: IndexableArray, state: Arguments) -> list[str]:
     tag = tag_of(state["metadata"])
     is_ours = tag is not None and tag.fits(full_resolution(state).shape)
     is_foreign = not is_ours and ONLY_THE_VIEW not in state["metadata"]
-    if is_foreign and Path(path).suffix.lower() in imsave_extensions():
+    suffix = Path(path).suffix.lower()
+    if suffix in imsave_extensions() and (is_foreign or suffix not in formats.WRITTEN_SUFFIXES):
         _refuse_sources(Path(path), state)
         written = napari_write_image(path, data, state)
         return [written] if written else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from napari.components import ViewerModel
@@ -20,6 +21,17 @@ PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_l
 def attributes(layer: Layer, names: tuple[str, ...]) -> Arguments:
     """These attributes of a layer, as arguments for another."""
     return {name: getattr(layer, name) for name in names}
+
+
+def placement_of_part(
+    image: Composite, layer: Image, indices: Sequence[Sequence[int]]
+) -> Arguments:
+    """What puts a part of an image's layer, with these indices of the stack, where it was cut."""
+    taken = [indices[axis] for axis in image.layer_axes]
+    corner = layer.data_to_world([along[0] for along in taken])
+    steps = [along[1] - along[0] if len(along) > 1 else 1 for along in taken]  # between channels
+    moved = {"translate": layer.affine.inverse(corner), "scale": layer.scale * steps}
+    return attributes(layer, PLACEMENT) | moved
 
 
 def frame_position(

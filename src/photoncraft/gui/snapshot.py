@@ -72,7 +72,8 @@ class Snapshot:
         tags = [tag_of(state["metadata"]) for state in self.states]
         inherited = [source for tag in tags if tag for source in tag.header["sources"]]
         sources = tuple(dict.fromkeys([*stack.sources, *inherited]))
-        return replace(stack, axes=self._labelled(stack.axes), name=self.name, sources=sources)
+        name = stack.name or self.name  # a result's record names the file, if there is one
+        return replace(stack, axes=self._labelled(stack.axes), name=name, sources=sources)
 
     def resolved(self) -> tuple[Stack, Layout]:
         """The stack with a meaning for every axis, and with the layers' calibration and look."""

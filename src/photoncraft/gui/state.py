@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -14,8 +16,12 @@ from napari.utils.events import Event
 from psygnal import Signal
 
 from photoncraft.data.lazy import IndexableArray
+from photoncraft.errors import InputError
 from photoncraft.gui.composite import Composite, find_composites
+from photoncraft.gui.layer_data import KEY, new_tag
 from photoncraft.gui.snapshot import Snapshot
+from photoncraft.io.formats import WRITTEN_SUFFIXES
+from photoncraft.io.reading import read
 
 if TYPE_CHECKING:
     from photoncraft.inference.denoiser import Denoiser
@@ -62,12 +68,18 @@ class Session:
         self.is_comparing = False  # while a wipe shows raw and denoised layers together
         self._chosen_axes: WeakKeyDictionary[Image, str] = WeakKeyDictionary()
         self._raw_of: dict[Image, Image] = {}
+        self._looked_up: WeakSet[Image] = WeakSet()
         layers.events.removed.connect(self._forget)
 
     def images(self) -> list[Composite]:
         """Every image in the viewer, from the bottom up."""
         layers = [layer for layer in self.layers if isinstance(layer, Image)]
-        return find_composites(layer for layer in layers if layer not in self.overlays)
+        layers = [layer for layer in layers if layer not in self.overlays]
+        for layer in layers:
+            if layer not in self._looked_up:
+                self._looked_up.add(layer)
+                _tag_if_result(layer)
+        return find_composites(layers)
 
     def raw_images(self) -> list[Composite]:
         """The images that can be denoised or trained on."""
@@ -148,6 +160,17 @@ class Session:
         if len(kept) < len(self.results):
             self.results = kept
             self.results_changed.emit()
+
+
+def _tag_if_result(layer: Image) -> None:
+    """Know a result that another reader opened, which drops its record."""
+    path = layer.source.path
+    if path is None or KEY in layer.metadata or Path(path).suffix.lower() not in WRITTEN_SUFFIXES:
+        return
+    with suppress(InputError):
+        tag = new_tag(read(path))
+        if tag.is_result:
+            layer.metadata.update(tag.metadata())
 
 
 _sessions: WeakKeyDictionary[ViewerModel, Session] = WeakKeyDictionary()

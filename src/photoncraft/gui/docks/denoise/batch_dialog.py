@@ -23,6 +23,9 @@ FORMATS = {
     "tiff": "ImageJ TIFF",
     "ome-tiff": "OME-TIFF",
     "ome-zarr": "OME-Zarr",
+    "hdf5": "HDF5",
+    "mp4": "MP4 video (8-bit, for viewing)",
+    "avi": "AVI video (8-bit, for viewing)",
 }
 
 
@@ -133,8 +136,7 @@ class BatchDialog(QDialog):
             for column, cell in enumerate(cells):
                 self.table.setItem(row, column, QTableWidgetItem(cell))
         self.table.resizeColumnsToContents()
-        errors = [getattr(outcome, "error", None) for outcome in outcomes]
-        bugs = [error for error in errors if error is not None and is_bug(error)]
+        bugs = [outcome.error for outcome in outcomes if outcome.error and is_bug(outcome.error)]
         if bugs:
             report_error(bugs[0])  # the table names the others
 

@@ -14,15 +14,15 @@ from napari.layers import Layer
 from napari.utils.events import Event
 from napari.utils.notifications import show_info, show_warning
 
-from photoncraft.data.stack import Stack
-from photoncraft.gui import commands
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.denoise import findings
 from photoncraft.gui.docks.denoise.axes_row import AxesRow
 from photoncraft.gui.docks.denoise.batch_dialog import BatchDialog
+from photoncraft.gui.docks.denoise.command import NOISE_FILE, command_for
 from photoncraft.gui.docks.denoise.noise_panel import NoisePanel
 from photoncraft.gui.docks.denoise.preview import Preview
-from photoncraft.gui.docks.denoise.results import add_result, denoising, is_8_bit_rgb
+from photoncraft.gui.docks.denoise.results import Finished, add_result, denoising
+from photoncraft.gui.docks.denoise.selection_panel import SelectionPanel
 from photoncraft.gui.docks.denoise.settings_panel import SettingsPanel
 from photoncraft.gui.docks.denoise.state import DenoiseState
 from photoncraft.gui.widgets.controls import (
@@ -38,6 +38,7 @@ from photoncraft.gui.widgets.controls import (
 from photoncraft.gui.widgets.dock import PLUGIN, Dock
 from photoncraft.gui.widgets.progress_row import ProgressRow
 from photoncraft.gui.workers import Worker
+from photoncraft.inference.selection import EVERYTHING, Selection
 
 if TYPE_CHECKING:
     from photoncraft.inference.denoiser import Denoiser
@@ -64,7 +65,9 @@ class DenoiseDock(Dock):
         self.noise = NoisePanel(self.state)
         self.settings = SettingsPanel(self, self.state)
         self.batch = BatchDialog(self, self.state)
-        self.lay_out(*self._image_part(), self.settings, self.noise, *self._run_part())
+        self.part = SelectionPanel(self, self.state)
+        panels = [self.settings, self.noise, self.part]
+        self.lay_out(*self._image_part(), *panels, *self._run_part())
         self._connect()
         self._offer_images(first_choice=self.viewer.layers.selection.active)
         self._show_findings()
@@ -112,6 +115,7 @@ class DenoiseDock(Dock):
         self.running.busy_changed.connect(self._show_findings)
         self.state.image_changed.connect(self._follow_image)
         self.state.measured_changed.connect(self._show_axes)
+        self.state.selection_changed.connect(self._name_run)
         self.state.denoiser_changed.connect(self._show_findings)
         self.state.denoiser_changed.connect(self._update_preview)
         self.follow_layers(self._layers_changed)
@@ -192,6 +196,10 @@ class DenoiseDock(Dock):
             self._told_fallback = fallback
             show_warning(fallback)
 
+    def _name_run(self) -> None:
+        is_whole = self.state.selection == EVERYTHING
+        self.run.text = "Denoise stack" if is_whole else "Denoise this part"
+
     def _findings(self) -> str:
         measured = self.state.measured
         if self.state.image is None and self.session.images():
@@ -236,40 +244,35 @@ class DenoiseDock(Dock):
         denoiser = self.state.denoiser
         assert image is not None
         assert denoiser is not None
+        selection = self.state.selection
+        pixels = math.prod(len(taken) for taken in selection.indices(denoiser.layout))
         path: Path | None = None
-        if FLOAT_BYTES * math.prod(image.shape) > psutil.virtual_memory().available / 2:
+        if FLOAT_BYTES * pixels > psutil.virtual_memory().available / 2:
             title = "The result is too big for memory. Save it as"
-            kinds = "TIFF or OME-Zarr (*.tif *.zarr)"
+            kinds = "TIFF, OME-Zarr or HDF5 (*.tif *.zarr *.h5)"
             path = ask_to_save(self, title, f"{image.name}_denoised.ome.tif", kinds)
             if path is None:
                 return
-        output_type = "input" if is_8_bit_rgb(image) else self.state.output_type
         self._running_on = image
-        task = denoising(denoiser, output_type, path)
-        self.running.start(task, partial(self._finish, image, denoiser))
+        task = denoising(denoiser, selection, self.state.run_output_type, path)
+        self.running.start(task, partial(self._finish, image, denoiser, selection))
 
-    def _finish(self, image: Composite, denoiser: Denoiser, result: Stack) -> None:
+    def _finish(
+        self, image: Composite, denoiser: Denoiser, selection: Selection, finished: Finished
+    ) -> None:
+        if not image.is_in(self.viewer):
+            return
         if image == self.state.image:
             self._pause_preview()
-        if image.is_in(self.viewer):
-            add_result(self.viewer, image, denoiser, result)
+        add_result(self.viewer, image, denoiser, finished.result, selection)
+        if finished.clipped:
+            show_warning(f"{finished.clipped:,} pixels lay outside the output type's range.")
 
     def _copy_command(self) -> None:
-        image = self.state.image
-        denoiser = self.state.denoiser
-        assert image is not None
-        assert denoiser is not None
-        settings = self.state.settings
-        options = denoiser.settings.record() | {
-            "model": commands.model_argument(settings.model),
-            "noise": None if settings.noise is None else "NOISE.json",
-            "dark": settings.dark.sources[0] if isinstance(settings.dark, Stack) else None,
-            "dtype": "input" if is_8_bit_rgb(image) else self.state.output_type,
-        }
-        copy_text(commands.command("denoise", [commands.input_of(image)], "OUTPUT.tif", options))
+        copy_text(command_for(self.state))
         words = "The command is on the clipboard."
-        if settings.noise is not None:
-            words += " Save values, under Camera and noise, writes its NOISE.json."
+        if self.state.settings.noise is not None:
+            words += f" Save values, under Camera and noise, writes its {NOISE_FILE}."
         show_info(words)
 
 

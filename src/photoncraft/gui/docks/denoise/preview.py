@@ -10,7 +10,6 @@ import numpy as np
 from qtpy.QtCore import QObject, Signal
 
 from photoncraft.gui.composite import Composite
-from photoncraft.gui.docks.denoise.results import is_8_bit_rgb
 from photoncraft.gui.docks.denoise.views import View, denoising_view, view_of, visible_part
 from photoncraft.gui.lazy_layers import channel_of
 from photoncraft.gui.overlays import attributes
@@ -162,7 +161,7 @@ class Preview(QObject):
         denoiser = self._denoiser
         if image is None or denoiser is None or not image.is_in(self._dock.viewer):
             return
-        if is_8_bit_rgb(image):
+        if image.is_8_bit_rgb:
             values = values.clip(0, 255).round().astype("u1")
         axis = image.channel_axis
         shown = {}

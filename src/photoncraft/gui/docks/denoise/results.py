@@ -1,21 +1,24 @@
-"""A whole run, and the layers that show its result. Needs no Qt."""
+"""A run, and the layers that show its result. Needs no Qt."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image
 
+from photoncraft.data.lazy import plane_keys
 from photoncraft.data.stack import Stack
+from photoncraft.files import unchanged
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.layer_data import new_tag
 from photoncraft.gui.lazy_layers import channel_of, for_napari
-from photoncraft.gui.overlays import PLACEMENT, attributes, insert_layer
+from photoncraft.gui.overlays import attributes, insert_layer, placement_of_part
 from photoncraft.gui.state import LOOK, Provenance, session_of
+from photoncraft.inference.selection import EVERYTHING, Selection, computing, selected_result
 from photoncraft.io.reading import read
 from photoncraft.io.writing import converted, output_dtype, writing
 from photoncraft.progress import Progress, Task
@@ -24,47 +27,81 @@ if TYPE_CHECKING:
     from photoncraft.inference.denoiser import Denoiser
 
 
-def is_8_bit_rgb(image: Composite) -> bool:
-    """Such an image stays 8-bit: napari and most other programs take float RGB to end at 1."""
-    return image.first.rgb and image.first.dtype == np.uint8
+class Finished(NamedTuple):
+    """A result, and the number of its pixels that the output type clipped."""
+
+    result: Stack
+    clipped: int
 
 
-def denoising(denoiser: Denoiser, output_type: str, path: Path | None) -> Task[Stack]:
-    """The result, in memory or else in a file."""
+def denoising(
+    denoiser: Denoiser, selection: Selection, output_type: str, path: Path | None
+) -> Task[Finished]:
+    """The result, in memory or else in a file. It fails if a file that it reads changes."""
     yield Progress("Denoising", 0, 1)
-    result = denoiser.result()
-    if path is not None:
-        yield from writing(path, result, axes=result.axes, dtype=output_type, overwrite=True)
-        saved = read(path)
-        return replace(result, data=saved.data, sources=saved.sources + result.sources)
-    values = yield from denoiser.run()
-    return replace(result, data=converted(values, output_dtype(result, output_type))[0])
+    result = selected_result(denoiser, selection)
+    sources = () if isinstance(denoiser.stack.data, np.ndarray) else result.sources
+    if path is None:
+        result = yield from unchanged(computing(result), sources)
+        return _in_type(result, output_dtype(result, output_type), denoiser.frame_axes)
+    task = writing(path, result, axes=result.axes, dtype=output_type, overwrite=True)
+    clipped = yield from unchanged(task, sources)
+    saved = read(path)
+    result = replace(result, data=saved.data, sources=saved.sources + result.sources)
+    return Finished(result, clipped)
 
 
-def add_result(viewer: ViewerModel, raw: Composite, denoiser: Denoiser, result: Stack) -> None:
-    """Add a layer for each raw one, which lies and looks as that does and stands in for it."""
+def _in_type(result: Stack, dtype: np.dtype, frame_axes: list[int]) -> Finished:
+    if dtype == result.dtype:
+        return Finished(result, 0)
+    values = np.empty(result.shape, dtype)
+    clipped = 0
+    for key in plane_keys(result.shape, frame_axes):  # rounding all at once would take 4 copies
+        values[key], count = converted(result[key], dtype)
+        clipped += count
+    return Finished(replace(result, data=values), clipped)
+
+
+def add_result(
+    viewer: ViewerModel,
+    raw: Composite,
+    denoiser: Denoiser,
+    result: Stack,
+    selection: Selection = EVERYTHING,
+) -> None:
+    """Add a layer for each raw one that was denoised, which lies over it and stands in for it."""
     _restore_calibration(viewer, raw, result)
     name = f"{raw.name} denoised"
     tag = new_tag(replace(result, name=name))
+    indices = selection.indices(denoiser.layout)
     axis = raw.channel_axis
     denoised = {}
-    for channel, layer in enumerate(raw.layers):
+    for channel, layer in enumerate(raw.layers_among(indices)):
         data = result.data
-        own_tag = tag
         if axis is not None:
             data = channel_of(data, axis, channel)
-            own_tag = replace(tag, channel_axis=axis, channel=channel)
+            tag = replace(tag, channel_axis=axis, channel=channel)
         denoised[layer] = Image(
             for_napari(data),
             name=f"{layer.name} denoised",
             rgb=layer.rgb,
-            metadata=own_tag.metadata(),
+            metadata=tag.metadata(),
             cache=False,
-            **attributes(layer, PLACEMENT + LOOK),
+            **placement_of_part(raw, layer, indices),
+            **attributes(layer, LOOK),
         )
         insert_layer(viewer, denoised[layer])
     viewer.layers.selection = list(denoised.values())  # ready for Save Selected Layers
-    session_of(viewer).add_result(Provenance(name, raw, denoised, denoiser, result.data))
+    values = result.data if selection == EVERYTHING else None
+    session_of(viewer).add_result(Provenance(name, raw, denoised, denoiser, values))
+    _move_into(viewer, next(iter(denoised.values())))
+
+
+def _move_into(viewer: ViewerModel, layer: Image) -> None:
+    """Move the sliders to the nearest frame that a layer has."""
+    point = np.array(viewer.dims.point)
+    point[-layer.ndim :] = point[-layer.ndim :].clip(*layer.extent.world)
+    viewer.dims.point = tuple(point)
 
 
 def _restore_calibration(viewer: ViewerModel, raw: Composite, result: Stack) -> None:
@@ -74,9 +111,13 @@ def _restore_calibration(viewer: ViewerModel, raw: Composite, result: Stack) -> 
     first = raw.first
     has_no_units = all(str(unit) == "pixel" for unit in first.units)
     is_untouched = (first.scale == 1).all() or np.allclose(first.scale, scale)
-    if not (result.scale and has_no_units and is_untouched):
+    has_drawings = any(not isinstance(layer, Image) for layer in viewer.layers)  # in pixels
+    if not (result.scale and has_no_units and is_untouched) or has_drawings:
         return
+    position = raw.position(viewer)
     for layer in raw.layers:
         layer.scale = scale
         layer.units = [result.units.get(letter, "pixel") for letter in letters]
+    point = first.data_to_world([position[axis] for axis in raw.layer_axes])
+    viewer.dims.point = (*viewer.dims.point[: -first.ndim], *point)
     viewer.reset_view()

@@ -21,6 +21,7 @@ from photoncraft.gui import preferences
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.snapshot import Snapshot
 from photoncraft.gui.state import Session
+from photoncraft.inference.selection import EVERYTHING, Selection
 from photoncraft.networks.catalogue import SHIPPED, load_model
 from photoncraft.progress import Progress, Task
 from photoncraft.sensor.detector import Detector, characterise
@@ -67,6 +68,7 @@ class DenoiseState:
 
     image_changed = Signal()
     settings_changed = Signal()
+    selection_changed = Signal()
     measured_changed = Signal()
     denoiser_changed = Signal()
 
@@ -78,8 +80,14 @@ class DenoiseState:
         self.image: Composite | None = None
         self.measured: Measured | None = None
         self.denoiser: Denoiser | None = None
+        self.selection = EVERYTHING
         self.problem = ""  # why there is no denoiser
         self.settings, self.output_type = _recall()
+
+    @property
+    def run_output_type(self) -> str:
+        """The output type for this image."""
+        return "input" if self.image and self.image.is_8_bit_rgb else self.output_type
 
     def choose_image(self, image: Composite | None) -> None:
         """Denoise another image, or none."""
@@ -87,6 +95,7 @@ class DenoiseState:
         axes = None if image is None else self._session.chosen_axes(image)
         self.settings = replace(self.settings, axes=axes)
         self.measured = None
+        self.select(EVERYTHING)
         self.image_changed.emit()
         self.measure()
 
@@ -95,6 +104,11 @@ class DenoiseState:
         if self.image is not None:
             self._session.choose_axes(self.image, axes)
             self.update(replace(self.settings, axes=axes))
+
+    def select(self, selection: Selection) -> None:
+        """Limit the next run to a part of the image."""
+        self.selection = selection
+        self.selection_changed.emit()
 
     def choose_output_type(self, output_type: str) -> None:
         """Give results in one of `OUTPUT_TYPES`."""
