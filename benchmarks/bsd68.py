@@ -16,14 +16,17 @@ Method = Callable[[np.ndarray], np.ndarray]
 
 def cell(method: Method, clean: list[np.ndarray], noisy: list[np.ndarray], peak: float) -> str:
     """The mean PSNR and SSIM."""
-    ssim = partial(
+    similarity = partial(
         structural_similarity, data_range=peak, gaussian_weights=True, use_sample_covariance=False
     )
     pairs = [(method(image).astype("f8"), truth) for image, truth in zip(noisy, clean, strict=True)]
-    return f"{mean(psnr(*pair, peak) for pair in pairs):.2f} / {mean(ssim(*pair) for pair in pairs):.3f}"
+    mean_psnr = mean(psnr(denoised, truth, peak) for denoised, truth in pairs)
+    mean_ssim = mean(similarity(denoised, truth) for denoised, truth in pairs)
+    return f"{mean_psnr:.2f} / {mean_ssim:.3f}"
 
 
 def poisson_cell(method: Method, images: list[np.ndarray], peak: int) -> str:
+    """Score a method on photon counts whose brightest mean is `peak`."""
     clean = [image * (peak / image.max()) for image in images]
     noisy = [
         np.random.default_rng([peak, n]).poisson(image).astype("f8")
@@ -33,10 +36,12 @@ def poisson_cell(method: Method, images: list[np.ndarray], peak: int) -> str:
 
 
 def shipped(name: str, noise: pc.NoiseModel) -> Method:
+    """A shipped model, told the noise."""
     return partial(pc.denoise, model=pc.load_model(name), noise=noise)
 
 
 def poisson_table(images: list[np.ndarray], only: str | None) -> None:
+    """Print BM3D and the TRDPD models at each peak."""
     heading(f"{len(images)} images", *(f"Peak {peak}" for peak in PEAKS))
     if only != "models":
         for name, method in (
@@ -54,6 +59,7 @@ def poisson_table(images: list[np.ndarray], only: str | None) -> None:
 
 
 def gaussian_table(images: list[np.ndarray], only: str | None) -> None:
+    """Print BM3D and the grey networks under white Gaussian noise."""
     noisy = [
         image + np.random.default_rng(n).normal(0, 25, image.shape)
         for n, image in enumerate(images)
@@ -62,9 +68,8 @@ def gaussian_table(images: list[np.ndarray], only: str | None) -> None:
     if only != "models":
         row("BM3D", cell(partial(remember(gaussian_bm3d), sigma=25), images, noisy, 255))
     if only != "bm3d":
-        flat = pc.NoiseModel(
-            gain=0.06, read_noise=25
-        )  # these networks are blind: this only says the noise is even
+        # These networks judge the level by themselves. This only tells them that it is even.
+        flat = pc.NoiseModel(gain=0.06, read_noise=25)
         for name in ("unet", "dncnn"):
             row(f"`{name}`", cell(shipped(name, flat), images, noisy, 255))
 
