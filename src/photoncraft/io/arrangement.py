@@ -14,6 +14,7 @@ from photoncraft.data.stack import Stack
 # R counts a file's series, and takes every axis that the format has no name for.
 TIFF_ORDER = "RTZCYXS"
 ZARR_ORDER = "RTCZYX"
+ORDERS = (TIFF_ORDER, ZARR_ORDER)
 Value = TypeVar("Value")
 
 
@@ -72,11 +73,14 @@ class Arrangement:
 
 
 def recorded_arrangement(record: dict[str, Any]) -> Arrangement | None:
-    """How Photoncraft arranged a file, if it wrote it."""
-    written = record.get("arrangement")
-    if not written:
+    """How Photoncraft arranged a file, if it wrote it and the record is sound."""
+    written = record.get("arrangement", {})
+    axes = written.get("axes", "")
+    shape = tuple(written.get("shape", ()))
+    has_image = "X" in axes and ("Y" in axes or "Z" in axes)
+    if not has_image or len(axes) != len(shape) or written.get("order") not in ORDERS:
         return None
-    return Arrangement(Layout(written["axes"], tuple(written["shape"])), written["order"])
+    return Arrangement(Layout(axes, shape), written["order"])
 
 
 def as_written(stack: Stack) -> Stack:

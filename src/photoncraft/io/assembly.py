@@ -35,9 +35,12 @@ def blank_plane(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
 
 def places_in_order(count: int, sizes: Sequence[int], start: int = 0) -> np.ndarray:
     """The places of planes that fill a grid in order, with the last axis running fastest."""
-    check_plane_count(math.prod(sizes))
-    numbers = np.arange(start, min(start + count, math.prod(sizes)))
-    return np.stack(np.unravel_index(numbers, sizes), -1)
+    count = min(count, math.prod(sizes) - start)
+    check_plane_count(max(count, math.prod(sizes[1:])))
+    if count <= 0:
+        return np.zeros((0, len(sizes)), int)
+    slowest, rest = np.divmod(np.arange(start, start + count), math.prod(sizes[1:]))
+    return np.stack([slowest, *np.unravel_index(rest, (1, *sizes[1:]))[1:]], -1)
 
 
 def typical_interval(stamps: ArrayLike) -> float:
@@ -59,29 +62,27 @@ def assemble(
     rows = np.asarray(places, np.int64)
     if not len(rows):
         raise InputError("it holds no images")
-    shape = (rows.max(0) + 1).tolist()
-    planned = [max(pair) for pair in zip(plan.sizes, shape, strict=True)]
-    check_plane_count(math.prod(planned))
-    numbers = np.full(shape, -1, np.int32)
-    numbers[tuple(rows.T)] = np.arange(len(rows))
-
-    grid = _Grid(numbers, replace(plan, sizes=planned))
-    everything = grid.occupied([np.arange(length) for length in shape])
-    stacks = []
-    for selection in grid.series(everything):
-        stack = grid.stack(selection, read, like)
-        notes = (*like.notes, *grid.shortfalls(selection, everything))
-        stacks.append(replace(stack, name=grid.name(selection, everything, like), notes=notes))
-    return stacks
+    grid = _Grid(rows, plan)
+    return [grid.stack(selection, read, like) for selection in grid.series(grid.everything)]
 
 
-@dataclass(frozen=True)
 class _Grid:
-    numbers: np.ndarray  # of the plane in each place, or -1
-    plan: Plan
+    """The number of the plane in each place, or -1. Its size depends on no header's claim."""
+
+    def __init__(self, places: np.ndarray, plan: Plan) -> None:
+        self.everything: Selection = [np.unique(column) for column in places.T]
+        reached = (places.max(0) + 1).tolist()
+        self.plan = replace(plan, sizes=list(map(max, plan.sizes, reached)))
+        shape = [len(indices) for indices in self.everything]
+        check_plane_count(math.prod(shape))
+        self.numbers = np.full(shape, -1, np.int32)
+        self.numbers[tuple(map(np.searchsorted, self.everything, places.T))] = range(len(places))
+
+    def numbers_at(self, selection: Selection) -> np.ndarray:
+        return self.numbers[np.ix_(*map(np.searchsorted, self.everything, selection))]
 
     def held(self, selection: Selection) -> np.ndarray:
-        return self.numbers[np.ix_(*selection)] >= 0
+        return self.numbers_at(selection) >= 0
 
     def other_axes(self, axis: int) -> tuple[int, ...]:
         return tuple(other for other in range(self.numbers.ndim) if other != axis)
@@ -96,6 +97,7 @@ class _Grid:
         if self.held(selection).all():
             return [selection]
         run = self.running_axis(selection)
+        # Positions come first, as one that was cut short makes its channels look unlike.
         for axis, letter in sorted(enumerate(self.plan.axes), key=lambda item: item[1] == "C"):
             if letter in "TZ" or len(selection[axis]) == 1:
                 continue
@@ -112,6 +114,7 @@ class _Grid:
         return [[*selection[:run], whole, *selection[run + 1 :]]]
 
     def running_axis(self, selection: Selection) -> int | None:
+        """The axis to cut: time, or depth if not even one volume was finished."""
         for letter in self.plan.runs_along + "TZ":
             axis = self.plan.axes.find(letter)
             if axis >= 0 and len(selection[axis]) > 1:
@@ -138,7 +141,8 @@ class _Grid:
         return int(np.gcd.reduce(np.diff(taken)))
 
     def stack(self, selection: Selection, read: Callable[[int], np.ndarray], like: Stack) -> Stack:
-        numbers = self.numbers[np.ix_(*selection)].squeeze()
+        numbers = self.numbers_at(selection).squeeze()
+        like = replace(like, name=self.name(selection, like)).noting(*self.shortfalls(selection))
         axes = ""
         scale = dict(like.scale)
         for letter, taken, planned in zip(self.plan.axes, selection, self.plan.sizes, strict=True):
@@ -151,10 +155,10 @@ class _Grid:
         data = stacked(numbers.shape, like.data, lambda index: read(int(numbers[index])))
         return replace(like, data=data, axes=axes + like.axes, scale=scale)
 
-    def name(self, selection: Selection, everything: Selection, like: Stack) -> str:
+    def name(self, selection: Selection, like: Stack) -> str:
         """What sets one of several series apart."""
         words = []
-        for letter, taken, found in zip(self.plan.axes, selection, everything, strict=True):
+        for letter, taken, found in zip(self.plan.axes, selection, self.everything, strict=True):
             if letter in "TZ" or len(taken) == len(found):
                 continue
             is_named = letter == "C" and taken[0] < len(like.channel_names)
@@ -162,22 +166,23 @@ class _Grid:
             words.append(label or f"{STEP_NAMES.get(letter, 'part')} {taken[0] + 1}")
         return " ".join([like.name, *words]).strip()
 
-    def shortfalls(self, selection: Selection, everything: Selection) -> list[str]:
+    def shortfalls(self, selection: Selection) -> list[str]:
         """Notes on what a series lacks. Gaps are refused where they mean lost files."""
         notes = []
         for axis, letter in enumerate(self.plan.axes):
-            taken = selection[axis] if letter in "TZ" else everything[axis]
+            taken = selection[axis] if letter in "TZ" else self.everything[axis]
             planned = self.plan.sizes[axis]
             if len(taken) == planned or letter not in STEP_NAMES:
                 continue
             step = STEP_NAMES[letter]
             notes.append(f"holds {len(taken):,} of the {planned:,} {step}s planned")
-            gaps = np.setdiff1d(np.arange(taken[0], taken[-1], self.stride(taken)), taken) + 1
+            stride = self.stride(taken)
+            gaps = taken[:-1][np.diff(taken) > stride] + stride + 1  # where each starts, from 1
             if letter not in "TZ" or not len(gaps):
                 continue
             if not self.plan.may_skip:
                 raise InputError(f"a file of {step} {gaps[0]} is missing, and later ones are there")
             listed = ", ".join(map(str, gaps[:MOST_NAMED_GAPS]))
             more = " and more" if len(gaps) > MOST_NAMED_GAPS else ""
-            notes.append(f"skips {step} {listed}{more}, so its steps are uneven")
+            notes.append(f"has a gap at {step} {listed}{more}, so its steps are uneven")
         return notes

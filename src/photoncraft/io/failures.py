@@ -1,7 +1,9 @@
 """Why a file cannot be read: the limits on what it may claim, and whose fault a failure is."""
 
+import errno
 import logging
 import math
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -84,23 +86,23 @@ def _fault_of_the_file(error: Exception) -> str | None:
     if isinstance(error, ModuleNotFoundError):
         module = (error.name or "").partition(".")[0]
         return f"its reader is in {missing_extra(module)}" if module in EXTRAS else None
-    if isinstance(error, PermissionError | FileNotFoundError):
-        return text
-    if isinstance(error, OSError) or _package_at_fault(error) in PARSERS:
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        return text  # the system's own refusal. An invalid argument is a seek to a garbled offset
+    if isinstance(error, OSError) or _arose_in_a_parser(error):
         return f"it is damaged, or not what its name says ({text})"
     return None
 
 
-def _package_at_fault(error: Exception) -> str:
-    """The package that Photoncraft had called into when the error arose, if any."""
-    called = ""
+def _arose_in_a_parser(error: Exception) -> bool:
+    """Whether Photoncraft had called a parser, which had not called back, when the error arose."""
+    is_in_parser = False
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package == "photoncraft":
-            called = ""
-        elif not called and package not in ("functools", "contextlib"):
-            called = package
-    return called
+        # A compiled module's frames may have no globals, only a path such as "av/error.py".
+        module = frame.f_globals.get("__name__") or frame.f_code.co_filename
+        package = re.split(r"[./\\]", module)[0]
+        if package in PARSERS or package == "photoncraft":
+            is_in_parser = package in PARSERS
+    return is_in_parser
 
 
 class FileArray(LazyArray):

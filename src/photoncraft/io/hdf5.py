@@ -49,7 +49,7 @@ def _stack(dataset: h5py.Dataset) -> Stack:
     plane_ndim = 3 if ends_in_rgb(dataset.shape) else 2
     check_plane_count(math.prod(dataset.shape[:-plane_ndim]))
     attributes = dataset.attrs
-    record = json.loads(attributes.get(RECORD, "{}"))
+    record = json.loads(_text(attributes.get(RECORD, "{}")))
     sizes = np.ravel(attributes.get(VOXEL_SIZE, ()))
     steps = {letter: (size, "µm") for letter, size in zip("XYZ", sizes[::-1], strict=False)}
     steps["T"] = (1 / (number(attributes.get(FRAME_RATE)) or math.nan), "s")
@@ -66,15 +66,19 @@ def _stack(dataset: h5py.Dataset) -> Stack:
 
 def _axes(dataset: h5py.Dataset) -> str:
     """By HDF5's own labels, ilastik's tags or an attribute `axes`."""
-    tags = re.findall(r'"key": *"(\w)"', str(dataset.attrs.get("axistags", "")))
-    named = dataset.attrs.get("axes", "")
-    named = named.decode(errors="replace") if isinstance(named, bytes) else str(named)
-    for labels in ([axis.label for axis in dataset.dims], tags, list(named)):
-        letters = [label.upper() for label in labels]
+    # Not by `dataset.dims`: the library crashes on labels that are stored as text of fixed length.
+    labels = np.ravel(dataset.attrs.get("DIMENSION_LABELS", ()))
+    tags = re.findall(r'"key": *"(\w)"', _text(dataset.attrs.get("axistags", "")))
+    for names in (labels, tags, _text(dataset.attrs.get("axes", ""))):
+        letters = [_text(name).upper() for name in names]
         if len(letters) == dataset.ndim and {"X", "Y"} <= set(letters):
             return "".join(each if each in tuple("RTZCYXS") else UNLABELLED for each in letters)
     is_movie = FRAME_RATE in dataset.attrs and dataset.ndim == 3
     return "TYX" if is_movie else UNLABELLED * dataset.ndim
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def _written_part(dataset: h5py.Dataset) -> tuple[IndexableArray, tuple[str, ...]]:

@@ -78,10 +78,8 @@ def fields_of_tables(tables: Sequence[np.ndarray]) -> Fields:
 
 
 def _most_vivid(table: np.ndarray) -> str:
-    """The colour that stands for a table in formats that hold none: its brightest pure one."""
-    saturation = np.ptp(table, axis=0).astype(int)
-    brightness = table.sum(0, dtype=int)
-    return colour_of(*table[:, np.lexsort((brightness, saturation))[-1]])
+    """The colour that stands for a table in formats that hold none: its first pure one."""
+    return colour_of(*table[:, np.ptp(table, axis=0).argmax()])
 
 
 def tables_of(stack: Stack) -> list[np.ndarray]:

@@ -57,8 +57,8 @@ def _images(group: zarr.Group, store: Path) -> Iterator[Stack]:
         for name in sorted(children, key=lambda name: (len(name), name)):
             yield from _images(children[name], store)
         return
-    pyramid = next(iter(ome["multiscales"]), {})
-    finest = next(iter(pyramid.get("datasets", ())), {})
+    pyramid: dict[str, Any] = next(iter(ome["multiscales"]), {})
+    finest: dict[str, Any] = next(iter(pyramid.get("datasets", ())), {})
     array = group.get(finest["path"]) if "path" in finest else None
     if not isinstance(array, zarr.Array):
         raise InputError(f"{HALF_COPIED}: the array of its pixels is missing")
@@ -165,7 +165,7 @@ class ZarrWriter:
     def put(self, place: dict[str, int], plane: np.ndarray) -> None:
         """Write one plane."""
         index = tuple(place[letter] for letter in self.letters[:-2])
-        self.arrays[place["R"]][(*index, ...)] = plane
+        self.arrays[place["R"]][(*index, slice(None))] = plane
 
     def close(self) -> None:
         """Each plane is on disk once it is put."""

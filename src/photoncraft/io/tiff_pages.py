@@ -4,6 +4,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def check_page(page: TiffPage | TiffFrame) -> None:
     """Refuse a page whose pixels are not all in its file."""
     key = page.keyframe
     assert key is not None
-    if not key.size or key.dtype is None or len(key.shape) < 2:
+    if not key.size or key.dtype is None or len(key.shape) < 2 or not page.dataoffsets:
         raise InputError("it has a page that is no image")
     ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
     bits = 8 * sum(page.databytecounts)
@@ -130,20 +131,33 @@ class TiffSet:
         if not pages:
             raise InputError("it holds no images")
         first = self.page(pages[0])
+        check_page(first)
+        assert first.dtype is not None
         has_channels = "C" in plan.axes and plan.sizes[plan.axes.index("C")] > 1
         axes = samples_labelled(first.axes, first, has_channels)
         files = dict.fromkeys([*fields.get("sources", ()), *(path for path, _ in pages)])
         plane = blank_plane(first.shape, first.dtype)
-        like = Stack(plane, axes, **(fields | {"sources": tuple(files)}))
+        like = replace(Stack(plane, axes, **fields), sources=tuple(files))
+
+        first_pages = dict(reversed(pages))  # of this series, in each file
 
         def read(number: int) -> np.ndarray:
-            with self.lock, naming(pages[number][0]):
-                page = self.page(pages[number])
-                if (page.shape, page.dtype) != (plane.shape, plane.dtype):
-                    raise InputError(f"it has a page of {page.shape}, among {plane.shape}")
-                return page.asarray(maxworkers=1)
+            path, index = pages[number]
+            with self.lock, naming(path):
+                frame = self._frame(path, index, first_pages[path])
+                if (frame.shape, frame.dtype) != (plane.shape, plane.dtype):
+                    raise InputError(f"it has a page of {frame.shape}, among {plane.shape}")
+                return frame.asarray(maxworkers=1)
 
         return assemble(plan, places, read, like)
+
+    def _frame(self, path: Path, index: int, like_index: int) -> TiffPage | TiffFrame:
+        """A page of which only the place is parsed. Its other tags are those of an earlier one."""
+        pages = self.file(path).pages
+        pages.useframes = True
+        if pages.keyframe is None or pages.keyframe.index != like_index:
+            pages.set_keyframe(like_index)
+        return pages[index]
 
 
 def _close_all(files: dict[Path, TiffFile]) -> None:

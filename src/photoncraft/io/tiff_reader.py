@@ -47,7 +47,7 @@ def _read_ome(description: ome_tiff.Description, tiffs: TiffSet, path: Path) -> 
     images = description.images
     if not images:
         # Its other tags are no guide: those of Prairie View always say 99 µm.
-        note = "has no calibration, as the file that describes it is not beside it"
+        note = "has no calibration, as the file that describes it is missing or damaged"
         pages = [(path, index) for index in range(tiffs.count(path))]
         places = places_in_order(len(pages), [len(pages)])
         return tiffs.stacks(Plan(UNLABELLED, [len(pages)]), places, pages, {"notes": (note,)})
@@ -132,6 +132,7 @@ def _full_series(tiff: TiffFile) -> list[TiffPageSeries]:
 def _read_series(tiffs: TiffSet, series: TiffPageSeries, fields: Fields) -> list[Stack]:
     """A series as tifffile has understood it."""
     key = series.keyframe
+    check_page(key)
     shape = series.shape
     splits = [at for at in range(len(shape) - 1) if math.prod(shape[at:]) == key.size]
     if not splits:

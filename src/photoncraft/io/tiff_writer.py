@@ -81,6 +81,8 @@ def _imagej(stack: Stack, arrangement: Arrangement, dtype: np.dtype) -> Options:
             resolution[letter] = 1 / step
         else:
             metadata[IMAGEJ_STEP_KEYS[letter]] = step
+    if "unit" in metadata:
+        metadata.setdefault("yunit", "pixel")  # or rows would take the unit of the columns
     if stack.channel_names:
         metadata["Labels"] = list(stack.channel_names) * (sizes["T"] * sizes["Z"])
     if stack.display_ranges:

@@ -18,6 +18,7 @@ from photoncraft.io.failures import CUT_SHORT, check_frame_size, check_plane_cou
 from photoncraft.io.tiff_metadata import record_in
 
 SAMPLED_FRAMES = 8  # to tell a grey video that is stored as colour
+CODEC_TINT = 3  # levels between red, green and blue that a lossy codec's rounding gives to grey
 # FFmpeg would follow a playlist that is named like a video to other files and addresses.
 ONLY_THESE_FORMATS = {"format_whitelist": "mov,mp4,avi,matroska", "protocol_whitelist": "file"}
 
@@ -27,7 +28,7 @@ def read_file(path: Path) -> list[Stack]:
     video = Video(path)
     record = record_in(video.container.metadata.get("comment", ""))
     written = record.get("video", {})
-    is_grey = written["is_grey"] if written else video.is_grey()
+    is_grey = written["is_grey"] if "is_grey" in written else video.is_grey()
     first = video.pixels(0, is_grey)
     rows, columns = written.get("shape", first.shape[:2])  # H.264 pads to an even size
 
@@ -111,7 +112,9 @@ class Video:
             self._keyframes if len(self._keyframes) >= SAMPLED_FRAMES else range(len(self.stamps))
         )
         picks = np.unique(np.linspace(0, len(starts) - 1, SAMPLED_FRAMES).astype(int))
-        return not any(np.ptp(self.pixels(starts[pick], False), axis=-1).any() for pick in picks)
+        tint = CODEC_TINT if self.stream.format.name.startswith("yuv") else 0
+        frames = (self.pixels(starts[pick], as_grey=False) for pick in picks)
+        return all(np.ptp(frame, axis=-1).max() <= tint for frame in frames)
 
     def pixels(self, index: int, as_grey: bool) -> np.ndarray:
         """A frame, upright, as (Y, X) or as RGB."""

@@ -111,12 +111,12 @@ class VideoWriter:
         for plane, table, (low, high) in zip(planes, self.tables, self.ranges, strict=True):
             levels = np.rint((plane.astype("f4") - low) * (TOP / (high - low)))
             shown = np.nan_to_num(levels).clip(0, TOP)
-            clipped += np.count_nonzero(shown != levels)
+            clipped += int(np.count_nonzero(shown != levels))
             picture += table.T[shown.astype("u1")]
         padding = [(0, self.stream.height - self.shape[0]), (0, self.stream.width - self.shape[1])]
         rgb = np.pad(picture.clip(0, TOP).astype("u1"), [*padding, (0, 0)], "edge")
         self.container.mux(self.stream.encode(av.VideoFrame.from_ndarray(rgb, "rgb24")))
-        return int(clipped) if self.counts_clipping else 0
+        return clipped if self.counts_clipping else 0
 
     def close(self) -> None:
         """Finish the file."""

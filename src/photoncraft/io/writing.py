@@ -23,7 +23,6 @@ from photoncraft.io.failures import missing_extra
 from photoncraft.io.tiff_writer import TiffWriter
 from photoncraft.progress import Progress, Task, finish
 
-SUFFIXES = formats.WRITTEN_SUFFIXES
 DTYPES = ("float32", "float64", "uint8", "uint16", "uint32", "int8", "int16", "int32")
 STAND_IN_DTYPES = {"bool": "uint8", "float16": "float32"}  # float64 stands in for all others
 # What a record says of the file that holds it, and not of how its pixels were made.

@@ -26,7 +26,7 @@ def read_file(path: Path) -> list[Stack]:
     weakref.finalize(lock, file.close)  # every image's reader holds the lock
     stacks = []
     for image in file.images:
-        if image.is_flim or image.ndim < 2:
+        if not isinstance(image, liffile.LifImage) or image.ndim < 2:
             continue
         if image.memory_block.offset + image.memory_block.size > path.stat().st_size:
             raise InputError(CUT_SHORT)
@@ -34,7 +34,7 @@ def read_file(path: Path) -> list[Stack]:
     return stacks
 
 
-def _read_image(image: liffile.LifImageABC, lock: threading.Lock) -> list[Stack]:
+def _read_image(image: liffile.LifImage, lock: threading.Lock) -> list[Stack]:
     frame_sizes = image.frames.frame_sizes
     outer = {name: size for name, size in image.sizes.items() if name not in frame_sizes}
     plane = blank_plane(list(frame_sizes.values()), image.dtype)
@@ -57,7 +57,7 @@ def _read_image(image: liffile.LifImageABC, lock: threading.Lock) -> list[Stack]
     return assemble(Plan(letters(outer) or "T", sizes), places, read, like)
 
 
-def _describe(image: liffile.LifImageABC, outer: dict[str, int]) -> Fields:
+def _describe(image: liffile.LifImage, outer: dict[str, int]) -> Fields:
     steps = {}
     for letter, coordinates in image.coords.items():
         if letter in ("T", "Z", "Y", "X") and len(coordinates) > 1:

@@ -86,7 +86,7 @@ def files_below(folder: Path) -> list[Path]:
 def read_if_own(path: Path, tiffs: TiffSet) -> list[Stack]:
     """A single stack file, whatever it has been renamed to. Nothing if it is another kind."""
     has_axes = "Axes" in tiffs.tag((path, 0), PAGE_TAG)
-    is_stack = "IndexMap" in _header(path, tiffs)
+    is_stack = "Summary" in _header(path, tiffs)
     return _read_stack_files([path]) if has_axes or is_stack else []
 
 

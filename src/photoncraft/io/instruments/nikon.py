@@ -35,10 +35,10 @@ def read_file(path: Path) -> list[Stack]:
     loops = {letter: size for letter, size in file.sizes.items() if letter not in FRAME_AXES}
     loops = loops or {"T": 1}
     plane = blank_plane(list(frame_sizes.values()), file.dtype)
-    places = places_in_order(file.attributes.sequenceCount, list(loops.values()))
     # nd2 gives zeros for a frame that the file lacks, and has no public way to tell.
-    offsets = getattr(file._rdr, "_frame_offsets", range(len(places)))
-    stored = [index for index in range(len(places)) if index in offsets]
+    offsets = getattr(file._rdr, "_frame_offsets", range(file.attributes.sequenceCount))
+    places = places_in_order(max(offsets, default=-1) + 1, list(loops.values()))
+    stored = sorted(index for index in offsets if index < len(places))
 
     like = Stack(plane, "".join(frame_sizes), **_describe(file, loops, stored))
     plan = Plan("".join(LETTERS.get(letter, letter) for letter in loops), list(loops.values()))

@@ -72,8 +72,9 @@ def _read_cycles(
     files = [file for cycle in cycles for file in cycle.iterfind("Frame/File")]
     names = {whole_number(file.get("channel")): file.get("channelName", "") for file in files}
     channels = sorted(names)
-    is_volume = "ZSeries" in cycles[0].get("type", "")
+    kind = cycles[0].get("type", "")
     depths = max(len(cycle.findall("Frame")) for cycle in cycles)
+    is_volume = "ZSeries" in kind or ("TSeries" in kind and depths == 1)  # a cycle is a time point
     visits = _visits(cycles, root) if is_volume else [(index, 0) for index in range(len(cycles))]
 
     pages = []

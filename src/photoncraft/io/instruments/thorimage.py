@@ -154,6 +154,7 @@ def _read_raw(experiment: Experiment, files: list[Path]) -> list[Stack]:
             raise InputError(CUT_SHORT)
         return values.reshape(shape)
 
-    fields = experiment.describe(names) | {"sources": (experiment.path, *files)}
+    fields = experiment.describe(names)
+    fields["sources"] += tuple(files)
     plan = Plan("RTZC", [len(files), experiment.time_points, experiment.depths, channels])
     return assemble(plan, np.concatenate(places), read, Stack(plane, "YX", **fields))
