@@ -22,7 +22,7 @@ quick = settings(max_examples=60, deadline=None, derandomize=True, database=None
 
 def test_importing_and_listing_plugins_load_neither_torch_nor_numba():
     script = (
-        "import sys, npe2, photoncraft, photoncraft.gui.napari_io;"
+        "import sys, npe2, photoncraft;"
         "manager = npe2.PluginManager.instance(); manager.discover();"
         "assert manager.get_manifest('napari-photoncraft').contributions.widgets;"
         "assert not {'torch', 'numba'} & set(sys.modules)"

@@ -29,6 +29,16 @@ def grow_to_multiple(planes: Tensor, multiple: int) -> Tensor:
     return mirror(planes, 0, -height % multiple, 0, -width % multiple)
 
 
+def binned(planes: Tensor, factor: int) -> Tensor:
+    """The mean of each `factor` x `factor` pixels, with the edge mirrored to fill the last."""
+    if factor == 1:
+        return planes
+    # Summing rows first is several times faster than avg_pool2d.
+    rows = grow_to_multiple(planes, factor).unflatten(-2, (-1, factor)).sum(-2)
+    columns = [rows[..., start::factor] for start in range(factor)]
+    return sum(columns[1:], columns[0]) / factor**2
+
+
 def local_mean(planes: Tensor, size: int) -> Tensor:
     """The mean over the part of a size x size box that lies in the image."""
     radius = size // 2

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+import numpy as np
+
 from photoncraft.devices import check_device_name
 from photoncraft.errors import InputError
 from photoncraft.files import PathLike
-from photoncraft.noise.model import NoiseModel
+from photoncraft.noise.model import NoiseModel, noise_models
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -39,6 +41,8 @@ class DenoiseSettings:
     noise: Noise = None
     strength: float = 1.0
     pool: Pool = "both"
+    align: bool = True
+    stabilise: bool = False
     device: str = "auto"
     dark: ArrayLike | None = None
 
@@ -53,6 +57,11 @@ class DenoiseSettings:
                 f"strength must be a number from {LOWEST_STRENGTH} to {HIGHEST_STRENGTH}, "
                 f"not {self.strength!r}."
             )
+        for name in ("align", "stabilise"):
+            value = getattr(self, name)
+            if not isinstance(value, bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {value!r}.")
+            object.__setattr__(self, name, bool(value))
         check_device_name(self.device)
         object.__setattr__(self, "strength", float(self.strength))
         object.__setattr__(self, "noise", noise_models(self.noise))
@@ -63,16 +72,6 @@ class DenoiseSettings:
         without_effect = ("device",)
         left_out = by_content + without_effect
         return {name: value for name, value in vars(self).items() if name not in left_out}
-
-
-def noise_models(noise: Noise) -> tuple[NoiseModel, ...] | None:
-    """Check a `noise` option, and give it as a tuple."""
-    if noise is None:
-        return None
-    models = tuple(noise) if isinstance(noise, Sequence) else (noise,)
-    if not all(isinstance(model, NoiseModel) for model in models):
-        raise InputError("noise must be a NoiseModel, or a list with one for each channel.")
-    return models
 
 
 def _is_letters(text: object) -> bool:

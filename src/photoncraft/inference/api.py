@@ -29,6 +29,8 @@ def denoise(
     noise: Noise = None,
     strength: float = 1.0,
     pool: Pool = "both",
+    align: bool = True,
+    stabilise: bool = False,
     device: str = "auto",
     dark: ArrayLike | None = None,
 ) -> np.ndarray | da.Array | Stack:
@@ -49,6 +51,10 @@ def denoise(
         Multiplies the assumed noise variance.
     pool : {"both", "past", "none"}
         The neighbouring frames that are used.
+    align : bool
+        Pool along the sample's motion. The result stays in the raw data's coordinates.
+    stabilise : bool
+        Also take the whole-frame motion out of the result, so that it lies as the first frame.
     device : str
         "auto", "cpu", "cuda", "cuda:N" or "mps".
     dark : array or Stack, optional
@@ -84,6 +90,8 @@ def denoise(
         noise=noise,
         strength=strength,
         pool=pool,
+        align=align,
+        stabilise=stabilise,
         device=device,
         dark=dark,
     )

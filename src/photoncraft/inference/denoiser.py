@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-import threading
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -19,13 +18,16 @@ from photoncraft.data.regions import WHOLE, Region
 from photoncraft.data.stack import Movie, Stack, as_stack, movies
 from photoncraft.devices import Device, choose_device
 from photoncraft.errors import GuessedAxesWarning, InputError
+from photoncraft.inference import descriptions
 from photoncraft.inference.engine import Denoised, Engine
+from photoncraft.inference.engines import Engines
 from photoncraft.inference.lazy_results import DenoisedArray, FrameArray
 from photoncraft.inference.runner import Runner
+from photoncraft.inference.stabilising import stabilised
 from photoncraft.networks.catalogue import load_model
-from photoncraft.noise.detector import Detector, characterise
 from photoncraft.noise.model import NoiseModel, noise_difference
-from photoncraft.progress import Progress, Task
+from photoncraft.progress import Progress, Task, finish
+from photoncraft.sensor.detector import Detector, characterise
 from photoncraft.settings import DEFAULT_MODEL, DenoiseSettings, Noise, Pool
 
 if TYPE_CHECKING:
@@ -33,10 +35,6 @@ if TYPE_CHECKING:
 
     from photoncraft.files import PathLike
     from photoncraft.networks.model import Model
-
-# Random access keeps the buffers of a few movies, such as the channels of a composite.
-MOST_KEPT_ENGINES = 8
-MOST_KEPT_PIXELS = 2**22  # in one frame of each of them
 
 
 class Denoiser:
@@ -56,6 +54,10 @@ class Denoiser:
         Multiplies the assumed noise variance.
     pool : {"both", "past", "none"}
         The neighbouring frames that are used.
+    align : bool
+        Pool along the sample's motion. The result stays in the raw data's coordinates.
+    stabilise : bool
+        Also take the whole-frame motion out of the result, so that it lies as the first frame.
     device : str
         "auto", "cpu", "cuda", "cuda:N" or "mps".
     dark : array or Stack, optional
@@ -91,6 +93,8 @@ class Denoiser:
         noise: Noise = None,
         strength: float = 1.0,
         pool: Pool = "both",
+        align: bool = True,
+        stabilise: bool = False,
         device: str = "auto",
         dark: ArrayLike | None = None,
     ) -> None:
@@ -100,6 +104,8 @@ class Denoiser:
             noise=noise,
             strength=strength,
             pool=pool,
+            align=align,
+            stabilise=stabilise,
             device=device,
             dark=dark,
         )
@@ -136,8 +142,8 @@ class Denoiser:
         self._runner = Runner(self.model.estimator, choose_device(settings.device))
         self.detector = detector or characterise(self.stack, self.layout, settings)
         self.corrected = self.detector.corrected(self.stack, self.layout)
-        self._engines: dict[tuple[int, ...], Engine] = {}
-        self._engines_lock = threading.Lock()
+        example = next(self.movies())
+        self._engines = Engines(example, self.detector, self.model, self.settings, self._runner)
 
     @property
     def noise(self) -> list[NoiseModel]:
@@ -169,6 +175,8 @@ class Denoiser:
         found: list[Warning] = []
         if self.layout.guess:
             found.append(GuessedAxesWarning(f"The axes were taken to be {self.layout}."))
+        for note in self.stack.notes:
+            found.append(UserWarning(f"{self.stack.name or 'The stack'} {note}."))
         if self.mismatch:
             found.append(UserWarning(self.mismatch))
         return found
@@ -179,11 +187,12 @@ class Denoiser:
 
     def movie_at(self, position: Sequence[int]) -> Movie:
         """The movie through a position, which has an index for every axis."""
-        key = tuple(
-            slice(None) if axis in self.frame_axes else index
-            for axis, index in enumerate(self._movie_origin(position))
-        )
-        return Movie(self.corrected, self.layout, key, self.colour_axis)
+        key: list[int | slice] = [int(index) for index in position]
+        for axis in self.frame_axes:
+            key[axis] = slice(None)
+        if self.layout.pooled_axis is not None:
+            key[self.layout.pooled_axis] = 0
+        return Movie(self.corrected, self.layout, tuple(key), self.colour_axis)
 
     def time_at(self, position: Sequence[int]) -> int:
         """Which frame of its movie a position lies in."""
@@ -191,12 +200,8 @@ class Denoiser:
         return 0 if axis is None else int(position[axis])
 
     def engine(self, movie: Movie) -> Engine:
-        """A new engine for one of this stack's movies."""
-        conversion = self.detector.conversion(
-            movie.channels, is_joint=self.model.channels > 1, strength=self.settings.strength
-        )
-        pool = self.settings.pool if self.model.pools_time else "none"
-        return Engine(movie, self._runner, conversion, pool)
+        """A new engine for one of this stack's movies. It does not stabilise."""
+        return self._engines.new(movie)
 
     def frame(self, position: Sequence[int], region: Region = WHOLE) -> Denoised:
         """Denoise one frame, exactly as a whole run would.
@@ -221,19 +226,101 @@ class Denoiser:
         >>> pc.Denoiser(noisy, axes="TYX").frame((5, 0, 0)).values.shape
         (1, 64, 64)
         """
-        shape = self.layout.shape
-        is_inside = all(0 <= index < length for index, length in zip(position, shape, strict=False))
-        if len(position) != len(shape) or not is_inside:
-            raise InputError(f"{tuple(position)} is not a position in a stack of shape {shape}.")
-        return self._kept_engine(position).frame(self.time_at(position), region)
+        movie = self._checked_movie_at(position)
+        time = self.time_at(position)
+        engine = self._engines.kept(movie)
+        if not self.settings.stabilise:
+            return engine.frame(time, region)
+        return self._stabilised(movie, time, engine.frame(time), region)
 
-    def planes(self, times: range | None = None) -> Generator[tuple[Key, np.ndarray]]:
+    def is_motion_pending(self, position: Sequence[int]) -> bool:
+        """Whether `frame` would first have to measure motion, which takes many frames' time."""
+        if not self._engines.is_aligned:
+            return False
+        return not self._engines.tracker(self.movie_at(position)).is_known(self.time_at(position))
+
+    def shifts(self, position: Sequence[int] | None = None) -> np.ndarray:
+        """Measure how far the sample has moved in each frame, as a whole.
+
+        Parameters
+        ----------
+        position : sequence of int, optional
+            An index for every axis, which picks a position and depth. By default the first.
+            All channels share one motion.
+
+        Returns
+        -------
+        numpy.ndarray
+            (frame, 2): pixels down and to the right of where the first frame shows the sample.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import photoncraft as pc
+        >>> random = np.random.default_rng(0)
+        >>> scene = np.kron(random.uniform(0, 20, (16, 16)), np.ones((6, 6)))
+        >>> noisy = random.poisson([np.roll(scene, time, axis=1) for time in range(8)])
+        >>> round(pc.Denoiser(noisy, axes="TYX").shifts()[7, 1])
+        7
+        """
+        movie = next(self.movies()) if position is None else self._checked_movie_at(position)
+        return finish(self.tracking(movie))
+
+    def tracking(self, movie: Movie, stop: int | None = None) -> Task[np.ndarray]:
+        """The `shifts` of a movie's frames before `stop`, with progress."""
+        track = yield from self._engines.tracker(movie).tracking(stop or len(movie))
+        return track * self.period(movie)
+
+    def period(self, movie: Movie) -> int:
+        """The side of a cell of the sensor's mosaic, or 1 if it has none."""
+        return self._engines.reader(movie).conversion.period
+
+    def motion_sentence(self, position: Sequence[int]) -> str:
+        """How the sample moves round a position. It is slow while `is_motion_pending`."""
+        if self.layout.pooled_axis is None or not self._engines.is_aligned:
+            return ""
+        movie = self.movie_at(position)
+        motion = self._engines.tracker(movie).around(self.time_at(position))
+        return descriptions.motion_sentence(motion.registration.fields.numpy() * self.period(movie))
+
+    def pooling_sentence(self) -> str:
+        """Which frames and planes each pixel is pooled with."""
+        engines = self._engines
+        lag = engines.reader(next(self.movies())).conversion.lag
+        return descriptions.pooling_sentence(self.layout, engines.pool, lag, engines.is_aligned)
+
+    def stream(
+        self,
+        times: range | None = None,
+        region: Region = WHOLE,
+        movies: Iterable[Movie] | None = None,
+    ) -> Generator[tuple[Movie, int, Denoised]]:
+        """As `planes`, but with each frame's movie, time and whole result."""
+        times = times or range(self.layout.length(self.layout.pooled_axis))
+        computed = WHOLE if self.settings.stabilise else region
+        chosen = self.movies() if movies is None else movies
+        with closing(self._engines.stream(chosen, times, computed)) as stream:
+            for movie, time, denoised in stream:
+                if self.settings.stabilise:
+                    denoised = self._stabilised(movie, time, denoised, region)
+                yield movie, time, denoised
+
+    def planes(
+        self,
+        times: range | None = None,
+        region: Region = WHOLE,
+        movies: Iterable[Movie] | None = None,
+    ) -> Generator[tuple[Key, np.ndarray]]:
         """Denoise frame after frame, in memory that does not grow with the stack.
 
         Parameters
         ----------
         times : range, optional
             The consecutive frames of each movie that are wanted. By default all.
+        region : (slice, slice), optional
+            The rows and columns that are wanted.
+        movies : iterable of Movie, optional
+            Some of `movies()`. By default all.
 
         Yields
         ------
@@ -251,11 +338,9 @@ class Denoiser:
         >>> for key, values in pc.Denoiser(noisy, axes="TYX").planes():
         ...     clean[key] = values
         """
-        for movie in self.movies():
-            span = times or range(len(movie))
-            with closing(self.engine(movie).stream(span)) as stream:
-                for time, denoised in zip(span, stream, strict=True):
-                    yield movie.key_at(time), movie.in_stack_order(denoised.values)
+        with closing(self.stream(times, region, movies)) as stream:
+            for movie, time, denoised in stream:
+                yield movie.key_at(time), movie.in_stack_order(denoised.values)
 
     def run(self) -> Task[np.ndarray]:
         """Denoise the whole stack into memory, with progress.
@@ -304,7 +389,16 @@ class Denoiser:
         'both'
         """
         values = DenoisedArray(self) if data is None else data
-        return replace(self.stack.relabelled(self.layout.axes), data=values, record=self.record())
+        raw = self.stack.relabelled(self.layout.axes)
+        return replace(raw, data=values, record=self.record(), sources=self.sources)
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        """The files that the result is made from, which writing it must never replace."""
+        dark = self.settings.dark
+        dark_files = dark.sources if isinstance(dark, Stack) else ()
+        model_files = (self.model.path,) if self.model.path else ()
+        return (*self.stack.sources, *dark_files, *model_files)
 
     def lazily(self, compute: Callable[[tuple[int, ...]], np.ndarray]) -> LazyArray:
         """An array of the stack's shape. `compute(position)` gives a frame (colours, Y, X)."""
@@ -320,21 +414,17 @@ class Denoiser:
             **self.detector.record(),
         }
 
-    def _movie_origin(self, position: Sequence[int]) -> tuple[int, ...]:
-        within = (self.layout.pooled_axis, *self.frame_axes)
-        return tuple(0 if axis in within else int(index) for axis, index in enumerate(position))
+    def _checked_movie_at(self, position: Sequence[int]) -> Movie:
+        shape = self.layout.shape
+        is_inside = all(0 <= index < length for index, length in zip(position, shape, strict=False))
+        if len(position) != len(shape) or not is_inside:
+            raise InputError(f"{tuple(position)} is not a position in a stack of shape {shape}.")
+        return self.movie_at(position)
 
-    def _kept_engine(self, position: Sequence[int]) -> Engine:
-        origin = self._movie_origin(position)
-        frame_pixels = math.prod(self.layout.shape[axis] for axis in self.frame_axes)
-        room = np.clip(MOST_KEPT_PIXELS // frame_pixels, 1, MOST_KEPT_ENGINES)
-        with self._engines_lock:
-            engine = self._engines.pop(origin, None) or self.engine(self.movie_at(origin))
-            self._engines[origin] = engine
-            if len(self._engines) > room:
-                least_recent = next(iter(self._engines))
-                del self._engines[least_recent]
-        return engine
+    def _stabilised(self, movie: Movie, time: int, whole: Denoised, region: Region) -> Denoised:
+        shift = finish(self.tracking(movie, time + 1))[time]
+        moved = (stabilised(planes, shift, self.period(movie)) for planes in whole)
+        return Denoised(*(planes[:, *region] for planes in moved))
 
 
 def colour_axis(layout: Layout, model: Model) -> int | None:

@@ -3,9 +3,9 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from photoncraft.data.regions import WHOLE, Region
-from photoncraft.data.stack import Movie
-from photoncraft.inference.prefetch import prefetched
+from photoncraft.inference.prefetch import ReadAhead
 from photoncraft.inference.runner import Runner
-from photoncraft.noise.photons import PhotonConversion, PreparedFrame
-from photoncraft.settings import Pool
-from photoncraft.temporal.buffer import FrameBuffer
-from photoncraft.temporal.rings import extent, ring_offsets
+from photoncraft.motion.tracker import MotionTracker
+from photoncraft.networks.estimator import Estimate
+from photoncraft.noise.photons import PreparedFrame
+from photoncraft.temporal.neighbourhood import Neighbourhood, Read
+from photoncraft.temporal.reader import FrameReader
 from photoncraft.transfers import download
 
 
@@ -35,42 +35,36 @@ class _PendingBatch(NamedTuple):
 
     frames: list[PreparedFrame]
     region: Region
-    wait: Callable[[], Tensor]  # gives (frame, photons or relative variance, colour, Y, X)
+    wait: Callable[[], Tensor]  # gives (frame, photons or relative variance, plane, Y, X)
 
 
 class Engine:
-    """Reads a movie into a buffer, and runs batches of its frames."""
+    """Runs batches of one movie's frames. Its results lie in the raw data's coordinates."""
 
-    def __init__(
-        self, movie: Movie, runner: Runner, conversion: PhotonConversion, pool: Pool
-    ) -> None:
-        self.movie = movie
+    def __init__(self, reader: FrameReader, tracker: MotionTracker | None, runner: Runner) -> None:
+        self.movie = reader.movie
+        self._reader = reader
+        self._tracker = tracker
         self._runner = runner
-        self._conversion = conversion
-        self._offsets = ring_offsets(pool, conversion.lag)
-        self._frame_pixels = math.prod(movie.frame_shape) * len(movie.channels)
-        # Gaps are filled from the nearest frames, which are then not read a second time.
-        self._raw = lru_cache(2 * conversion.lag + 2)(movie.frame)
+        self._frame_pixels = math.prod(self.movie.frame_shape) * len(self.movie.channels)
         self._lock = threading.Lock()
-        self._buffer = self._new_buffer()
+        self._reset()
 
     def frame(self, time: int, region: Region = WHOLE) -> Denoised:
         """Denoise one frame, or a region of it."""
         with self._lock:
-            batch = self._launch(range(time, time + 1), region, self._read)
+            batch = self._launch(range(time, time + 1), region, self._reader.read)
         return self._collect(batch)[0]
 
-    def stream(self, times: range) -> Generator[Denoised]:
+    def stream(self, times: range, region: Region = WHOLE) -> Generator[Denoised]:
         """Denoise consecutive frames. The next are read, and on a GPU computed, meanwhile."""
-        needed = self._needed_for(times)
-        frames = prefetched(map(self._read, needed), depth=self._batch_size)
         pending: deque[_PendingBatch] = deque()
-        with closing(frames):
-            read = partial(self._next_or_read, zip(needed, frames, strict=True), set())
+        read_ahead = ReadAhead(self._reader.read, self._to_read(times), self._batch_size)
+        with closing(read_ahead):
             while times:
-                pending.append(self._launch(times, WHOLE, read))
+                pending.append(self._launch(times, region, read_ahead.get))
                 times = times[len(pending[-1].frames) :]
-                is_asynchronous = self._runner.device.torch.type != "cpu"
+                is_asynchronous = self._device.type != "cpu"
                 while len(pending) > (1 if is_asynchronous and times else 0):
                     yield from self._collect(pending.popleft())
 
@@ -78,60 +72,44 @@ class Engine:
     def _batch_size(self) -> int:
         return self._runner.batch_size(self._frame_pixels)
 
-    def _new_buffer(self) -> FrameBuffer:
-        capacity = min(sum(extent(self._offsets)) + self._batch_size, len(self.movie))
-        return FrameBuffer(capacity, self._runner.device.torch)
+    def _reset(self) -> None:
+        """Start with no frames held, on the runner's present device."""
+        self._device = self._runner.device.torch
+        self._near = Neighbourhood(self._reader, self._tracker, self._batch_size, self._device)
 
-    def _needed_for(self, times: range) -> range:
-        before, after = extent(self._offsets)
-        return range(max(times.start - before, 0), min(times.stop + after, len(self.movie)))
+    def _to_read(self, times: range) -> range:
+        """The frames that a stream will ask for, in that order."""
+        return self._near.needed_for(times)
 
-    def _read(self, time: int) -> PreparedFrame:
-        nearest = [time + offset for ring in self._offsets[:2] for offset in ring]
-        nearest = [other for other in nearest if 0 <= other < len(self.movie)]
-        return self._conversion.prepare(self._raw(time), lambda: map(self._raw, nearest))
+    def _estimate(
+        self, times: range, region: Region, read: Read
+    ) -> tuple[list[PreparedFrame], Estimate]:
+        self._near.cover(times, read)
+        buffer = self._near.buffer
+        rings = partial(self._near.rings, times)
+        estimate = self._runner.pipeline.run(buffer.photons(times), rings, region)
+        return [buffer.frame(time) for time in times], estimate
 
-    def _next_or_read(
-        self, upcoming: Iterator[tuple[int, PreparedFrame]], passed: set[int], time: int
-    ) -> PreparedFrame:
-        """A prefetched frame. One that a failure has cost the buffer is read anew."""
-        while not passed or max(passed) < time:
-            arrived, frame = next(upcoming)
-            passed.clear()
-            passed.add(arrived)
-            if arrived == time:
-                return frame
-        return self._read(time)
-
-    def _launch(
-        self, times: range, region: Region, read: Callable[[int], PreparedFrame]
-    ) -> _PendingBatch:
+    def _launch(self, times: range, region: Region, read: Read) -> _PendingBatch:
         """Start on as many of these frames as fit in memory."""
+        working_region = self._reader.working_region(region)
         while True:
-            # Another movie's failure may have moved the work to the CPU.
-            if self._buffer.device != self._runner.device.torch:
-                self._buffer = self._new_buffer()
+            if self._device != self._runner.device.torch:  # another movie's failure moved the work
+                self._reset()
             try:
-                return self._compute(times[: self._batch_size], region, read)
+                frames, estimate = self._estimate(times[: self._batch_size], working_region, read)
+                return _PendingBatch(frames, region, download(torch.stack(estimate, 1)))
             except RuntimeError as error:
                 self._runner.recover(error, self._frame_pixels)
-                self._buffer = self._new_buffer()
-
-    def _compute(
-        self, times: range, region: Region, read: Callable[[int], PreparedFrame]
-    ) -> _PendingBatch:
-        buffer = self._buffer
-        for time in self._needed_for(times):
-            if not buffer.holds(time):
-                buffer.push(time, read(time))
-        rings = partial(buffer.rings, times, self._offsets)
-        estimate = self._runner.pipeline.run(buffer.photons(times), rings, region)
-        frames = [buffer.frame(time) for time in times]
-        return _PendingBatch(frames, region, download(torch.stack(estimate, 1)))
+                self._reset()
 
     def _collect(self, batch: _PendingBatch) -> list[Denoised]:
+        conversion = self._reader.conversion
         results = zip(batch.frames, batch.wait().numpy(), strict=True)
         return [
-            Denoised(self._conversion.restore(frame, batch.region, photons), 1 / relative_variance)
-            for frame, (photons, relative_variance) in results
+            Denoised(
+                values=conversion.restore(frame, batch.region, photons),
+                pooled=conversion.as_frame(1 / variance, batch.region, self.movie.frame_shape),
+            )
+            for frame, (photons, variance) in results
         ]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from photoncraft.data.regions import WHOLE, Region, relative, tiles, widened
 from photoncraft.inference import conservation
-from photoncraft.networks.estimator import Estimate, Estimator
+from photoncraft.networks.estimator import Estimate, Estimator, pool_frames
 from photoncraft.temporal.rings import Rings
 
 TILE_SIDE = 1280  # pixels, without the halo
@@ -26,9 +26,16 @@ class Pipeline:
         self.estimator = estimator
         self.tile_side = TILE_SIDE
         self._estimate = estimator.for_inference()
+        self._pooling = estimator.pooling_for_inference()
 
     @torch.no_grad()
-    def run(self, frames: Tensor, rings: RingSource | None, region: Region = WHOLE) -> Estimate:
+    def run(
+        self,
+        frames: Tensor,
+        rings: RingSource | None,
+        region: Region = WHOLE,
+        pooled: Estimate | None = None,
+    ) -> Estimate:
         """Denoise a region of some frames.
 
         Parameters
@@ -39,19 +46,37 @@ class Pipeline:
             Gives the neighbours of each colour plane within a tile.
         region : (slice, slice)
             The rows and columns that are wanted.
+        pooled : Estimate, optional
+            The whole frames, if they have been through `pool` already.
         """
+
+        def estimate(batch: Tensor, tile: Region) -> Estimate:
+            if pooled is None:
+                return self._estimate(batch, rings(tile) if rings else None, None)
+            own = Estimate(*(values[..., *tile].reshape(batch.shape) for values in pooled))
+            return self._estimate(batch, None, own)
+
         shape = frames.shape[2:]
         # Conservation looks about two halos wide, so that much is worked out round the region.
         multiple = math.lcm(self.estimator.multiple, conservation.CELL)
         area = widened(region, shape, 2 * self.estimator.halo, multiple)
-        photons, relative_variance = self._estimate_in_tiles(frames, rings, area)
+        photons, relative_variance = self._in_tiles(estimate, frames, area)
         if self.estimator.network.conserves_photons:
             photons = conservation.conserve(frames[..., *area], photons)
         wanted = relative(widened(region, shape), area)
         return Estimate(photons[..., *wanted], relative_variance[..., *wanted])
 
-    def _estimate_in_tiles(
-        self, frames: Tensor, rings: RingSource | None, area: Region
+    @torch.no_grad()
+    def pool(self, frames: Tensor, rings: RingSource) -> Estimate:
+        """Run the first stage alone, on whole frames."""
+
+        def pool(batch: Tensor, tile: Region) -> Estimate:
+            return pool_frames(self._pooling, batch, rings(tile))
+
+        return self._in_tiles(pool, frames, widened(WHOLE, frames.shape[2:]))
+
+    def _in_tiles(
+        self, stages: Callable[[Tensor, Region], Estimate], frames: Tensor, area: Region
     ) -> Estimate:
         estimator = self.estimator
         whole = Estimate(*frames.new_empty(2, *frames[..., *area].shape))
@@ -59,8 +84,7 @@ class Pipeline:
             tile = widened(core, frames.shape[2:], estimator.halo, estimator.multiple)
             part = frames[..., *tile]
             batch = part.reshape(-1, estimator.channels, *part.shape[2:])
-            estimate = self._estimate(batch, rings(tile) if rings else None)
-            for target, values in zip(whole, estimate, strict=True):
+            for target, values in zip(whole, stages(batch, tile), strict=True):
                 inner = values.reshape(part.shape)[..., *relative(core, tile)]
                 target[..., *relative(core, area)] = inner
         return whole

@@ -1,9 +1,10 @@
 """Overlapping one stage of a stream with the next."""
 
+import itertools
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 
@@ -21,3 +22,24 @@ def prefetched(items: Iterator[Item], depth: int) -> Generator[Item]:
             yield item
     finally:
         thread.shutdown(cancel_futures=True)
+
+
+class ReadAhead(Generic[Item]):
+    """Reads items on another thread, in the order in which they are expected to be wanted."""
+
+    def __init__(self, read: Callable[[int], Item], indices: range, depth: int) -> None:
+        self._read = read
+        self._indices = indices  # of those still to come
+        self._items = prefetched(map(read, indices), depth)
+
+    def get(self, index: int) -> Item:
+        """Give one item, and drop any before it. One that is not to come is read here and now."""
+        if index not in self._indices:
+            return self._read(index)
+        skipped = index - self._indices.start
+        self._indices = self._indices[skipped + 1 :]
+        return next(itertools.islice(self._items, skipped, None))
+
+    def close(self) -> None:
+        """Stop reading."""
+        self._items.close()

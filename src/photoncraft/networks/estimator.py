@@ -62,11 +62,16 @@ class Estimator(nn.Module):
         """The side of its coarsest pixel, on which a tile must start."""
         return math.lcm(self.network.multiple, Pooling.multiple if self.pools_time else 1)
 
-    def forward(self, frames: Tensor, rings: Rings | None = None) -> Estimate:
-        """Denoise photons (batch, channels, Y, X). Each of their planes has its own rings."""
-        return _run_stages(self.pooling, self.network, frames, rings)
+    def forward(
+        self, frames: Tensor, rings: Rings | None = None, pooled: Estimate | None = None
+    ) -> Estimate:
+        """Denoise photons (batch, channels, Y, X). Each of their planes has its own rings.
 
-    def for_inference(self) -> Callable[[Tensor, Rings | None], Estimate]:
+        The planes of a volume come already `pooled`, along depth as well as time.
+        """
+        return _run_stages(self.pooling, self.network, frames, rings, pooled)
+
+    def for_inference(self) -> Callable[[Tensor, Rings | None, Estimate | None], Estimate]:
         """The fastest form of `forward` on this device, for these weights and no gradients."""
         if not self.network.fused:
             return self
@@ -75,8 +80,13 @@ class Estimator(nn.Module):
             return _GraphedEstimator(self)
         if device != "cpu":
             return self
-        pooling = FusedPooling(self.pooling) if self.pooling else None
-        return partial(_run_stages, pooling, self.network.for_inference())
+        return partial(_run_stages, self.pooling_for_inference(), self.network.for_inference())
+
+    def pooling_for_inference(self) -> PoolingStage | None:
+        """Likewise, of pooling alone."""
+        if self.pooling and self.network.fused and next(self.parameters()).is_cpu:
+            return FusedPooling(self.pooling)
+        return self.pooling
 
     def weights(self) -> Weights:
         """The arrays of a model file."""
@@ -108,33 +118,41 @@ def holds_pooling(weights: Weights) -> bool:
     return any(name.startswith(POOLING_PREFIX) for name in weights)
 
 
+def pool_frames(pooling: PoolingStage | None, frames: Tensor, rings: Rings | None) -> Estimate:
+    """Pool each plane of (batch, channels, Y, X) with its rings, if there are any."""
+    if pooling is None or rings is None:
+        return Estimate(frames, frames.new_ones(()).expand_as(frames))
+    pooled, relative_variance = pooling(frames.reshape(-1, 1, *frames.shape[2:]), rings)
+    return Estimate(pooled.reshape(frames.shape), relative_variance.reshape(frames.shape))
+
+
 def _run_stages(
     pooling: PoolingStage | None,
     network: NetworkStage,
     frames: Tensor,
     rings: Rings | None,
+    pooled: Estimate | None = None,
 ) -> Estimate:
-    if pooling is None or rings is None:
-        pooled = frames
-        relative_variance = frames.new_ones(()).expand_as(frames)
-    else:
-        planes = frames.reshape(-1, 1, *frames.shape[2:])
-        pooled, relative_variance = pooling(planes, rings)
-        pooled = pooled.reshape(frames.shape)
-        relative_variance = relative_variance.reshape(frames.shape)
-    return Estimate(network(pooled, relative_variance), relative_variance)
+    photons, relative_variance = pooled or pool_frames(pooling, frames, rings)
+    return Estimate(network(photons, relative_variance), relative_variance)
 
 
 class _GraphedEstimator:
     """A batch is some 700 small launches, which on a fast GPU outlast the arithmetic."""
 
     def __init__(self, estimator: Estimator) -> None:
-        def run(frames: Tensor, *rings: Tensor) -> Estimate:
-            return estimator(frames, Rings(*rings) if rings else None)
+        def run(frames: Tensor, *others: Tensor) -> Estimate:
+            rings = Rings(*others[:2]) if self._has_rings else None
+            pooled = others[2 if rings else 0 :]
+            return estimator(frames, rings, Estimate(*pooled) if pooled else None)
 
+        self._has_rings = False
         self._replayed = gpu.Replayed(run)
         self._lock = threading.Lock()  # a graph has one set of buffers
 
-    def __call__(self, frames: Tensor, rings: Rings | None) -> Estimate:
+    def __call__(
+        self, frames: Tensor, rings: Rings | None, pooled: Estimate | None = None
+    ) -> Estimate:
         with self._lock:
-            return Estimate(*self._replayed(frames, *(rings or ())))
+            self._has_rings = rings is not None
+            return Estimate(*self._replayed(frames, *(rings or ()), *(pooled or ())))

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from photoncraft.networks.dilated import DilatedNetwork
-from photoncraft.planes import grow_to_multiple, local_mean
-from photoncraft.temporal.rings import RINGS, Rings
+from photoncraft.planes import binned, local_mean
+from photoncraft.temporal.rings import Rings
 
 SIDES = 2  # each ring has frames before the centre and frames after it
 STATE_CHANNELS = 8  # what the network hands from one ring to the next
@@ -72,7 +72,7 @@ class Pooling(DilatedNetwork):
     def forward(self, frames: Tensor, rings: Rings) -> tuple[Tensor, Tensor]:
         """The weighted mean of measured values, and its variance relative to one frame's."""
         height, width = frames.shape[2:]
-        gates = self._gates(_binned(frames), Rings(_binned(rings.means), rings.counts))
+        gates = self._gates(binned(frames, 2), rings.binned(2))
         gates = F.interpolate(gates, scale_factor=2, mode="bilinear")[..., :height, :width]
         sums = _centre_alone(frames).including(rings, gates)
         return sums.mean(), sums.relative_variance()
@@ -82,7 +82,7 @@ class Pooling(DilatedNetwork):
         sums = _centre_alone(frames)
         state = frames.new_zeros(len(frames), STATE_CHANNELS, *frames.shape[2:])
         all_gates = []
-        for number in range(len(RINGS)):
+        for number in range(rings.means.shape[1] // SIDES):
             sides = slice(SIDES * number, SIDES * (number + 1))
             ring = Rings(rings.means[:, sides], rings.counts[:, sides])
             outputs = self.run_layers([*_features(sums, ring, number), state])
@@ -91,10 +91,6 @@ class Pooling(DilatedNetwork):
             sums = sums.including(ring, gates)
             all_gates.append(gates)
         return torch.cat(all_gates, dim=1)
-
-
-def _binned(planes: Tensor) -> Tensor:
-    return F.avg_pool2d(grow_to_multiple(planes, 2), 2)
 
 
 def _centre_alone(frames: Tensor) -> _Sums:
@@ -113,7 +109,7 @@ def _features(sums: _Sums, ring: Rings, number: int) -> RingFeatures:
     side_variances = brightness / BINNED_PIXELS
     variance = side_variances.mean(1, keepdim=True)
 
-    difference = (ring.means - mean) * (ring.counts > 0)
+    difference = (ring.means - mean) * ring.counts.clamp(max=1)
     difference_variance = side_variances * (1 / ring.counts.clamp(min=1) + relative_variance)
     change = _compressed(difference / difference_variance.sqrt())
     detail = (mean - local_mean(mean, DETAIL_BOX)) / (variance * relative_variance).sqrt()

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from photoncraft.compiled.threads import parallel
 from photoncraft.errors import InputError
 from photoncraft.networks import diffusion
 from photoncraft.networks._kernels import diffusion_cpu, gpu
 from photoncraft.networks._kernels.texture_cpu import FusedTexture
-from photoncraft.networks._kernels.threads import parallel
 from photoncraft.networks.base import Config, Network, NetworkStage, Weights, check_size
 from photoncraft.networks.diffusion_weights import TrainableWeights, untrained
 from photoncraft.networks.texture import BLOCK_SIDE, Texture

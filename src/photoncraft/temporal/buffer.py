@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from photoncraft.data.regions import WHOLE, Region
+from photoncraft.motion.resampling import MovedMeans, moved_means
 from photoncraft.noise.photons import PreparedFrame
 from photoncraft.temporal.rings import RingOffsets, Rings
 from photoncraft.transfers import upload
@@ -64,6 +65,18 @@ class FrameBuffer:
         planes = [self._photons[time % self.capacity] for time in times]
         return torch.stack(planes) if len(planes) > 1 else planes[0][None]
 
+    def members(self, time: int, offsets: RingOffsets) -> list[list[int]]:
+        """The usable frames in each ring round a frame."""
+        rings = ([time + distance for distance in ring] for ring in offsets)
+        return [[other for other in ring if self.is_usable(other)] for ring in rings]
+
+    def moved_means(
+        self, groups: Sequence[Sequence[int]], fields: Tensor, region: Region = WHOLE
+    ) -> MovedMeans:
+        """Average groups of frames along their fields, as `resampling.moved_means` does."""
+        slots = [[time % self.capacity for time in group] for group in groups]
+        return moved_means(self._photons, slots, fields, region)
+
     def rings(
         self, times: Sequence[int], offsets: RingOffsets, region: Region = WHOLE
     ) -> Rings | None:
@@ -73,10 +86,8 @@ class FrameBuffer:
         """
         members = np.zeros((len(times), len(offsets), self.capacity), "f4")
         for index, time in enumerate(times):
-            for ring, distances in enumerate(offsets):
-                for distance in distances:
-                    if self.is_usable(time + distance):
-                        members[index, ring, (time + distance) % self.capacity] = 1
+            for ring, others in enumerate(self.members(time, offsets)):
+                members[index, ring, [other % self.capacity for other in others]] = 1
         if not members.any():
             return None
         weights = torch.from_numpy(members).to(self.device)

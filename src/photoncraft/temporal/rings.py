@@ -1,16 +1,18 @@
 """A frame's neighbours, grouped into rings by their distance from it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from torch import Tensor
 
 from photoncraft.data.regions import Region
+from photoncraft.planes import binned
 from photoncraft.settings import Pool
 
 # The nearest and farthest neighbour in each ring. Each ring doubles the photons in reach.
 RINGS = ((1, 1), (2, 2), (3, 4), (5, 8), (9, 16), (17, 32))
 REACH = RINGS[-1][1]
+LEAST_COUNT = 1e-6  # so that a mean of no frames is zero
 
 RingOffsets = list[list[int]]  # for each ring, its frames relative to the centre
 
@@ -19,11 +21,28 @@ class Rings(NamedTuple):
     """Each ring before a frame, then the same ring after it, nearest first."""
 
     means: Tensor  # (batch, 12, Y, X), in photons
-    counts: Tensor  # (batch, 12, 1, 1): the frames in each mean, 0 for a missing ring
+    # The frames in each mean, 0 for a missing ring: (batch, 12, 1, 1), or like `means` where
+    # motion has taken some of them out of the frame.
+    counts: Tensor
 
-    def within(self, region: Region) -> Self:
+    @property
+    def is_uniform(self) -> bool:
+        """Whether one count serves a whole ring."""
+        return self.counts.shape[2:] == (1, 1)
+
+    def within(self, region: Region) -> "Rings":
         """The same rings, cut to (rows, columns)."""
-        return self._replace(means=self.means[..., *region])
+        counts = self.counts if self.is_uniform else self.counts[..., *region]
+        return Rings(self.means[..., *region], counts)
+
+    def binned(self, factor: int) -> "Rings":
+        """The same rings with larger pixels. Counts are still of frames."""
+        if self.is_uniform:
+            return Rings(binned(self.means, factor), self.counts)
+        counts = binned(self.counts, factor)
+        return Rings(
+            binned(self.means * self.counts, factor) / counts.clamp(min=LEAST_COUNT), counts
+        )
 
 
 def ring_offsets(pool: Pool, step: int, barred: Sequence[int] = ()) -> RingOffsets:

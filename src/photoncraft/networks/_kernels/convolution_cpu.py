@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from photoncraft.networks._kernels import simd
-from photoncraft.networks._kernels.compiler import Flat, Floats, Offsets, kernel, static_count
-from photoncraft.networks._kernels.simd import LANES, load, store
-from photoncraft.networks._kernels.threads import in_bands, scratch
+from photoncraft.compiled import simd
+from photoncraft.compiled.compiler import Flat, Floats, Offsets, kernel, static_count
+from photoncraft.compiled.simd import LANES, load, store
+from photoncraft.compiled.threads import in_bands, scratch
 from photoncraft.networks.dilated import HIDDEN_CHANNELS, DilatedNetwork
 
 GAP = 4  # the largest dilation

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from photoncraft.compiled.compiler import Floats, static_count
+from photoncraft.compiled.simd import SLACK
+from photoncraft.compiled.threads import in_bands, parallel
 from photoncraft.networks._kernels import flux_cpu, stage_cpu
 from photoncraft.networks._kernels import pyramid_cpu as pyramid
-from photoncraft.networks._kernels.compiler import Floats, static_count
-from photoncraft.networks._kernels.simd import SLACK
 from photoncraft.networks._kernels.stage_cpu import Measurement, Stage, StageGradients
-from photoncraft.networks._kernels.threads import in_bands, parallel
 from photoncraft.networks.diffusion import DiffusionWeights
 
 COARSE_ROWS_IN_A_BAND = 16  # at the least, or a core's work would be mostly its margins

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from photoncraft.networks._kernels import simd
-from photoncraft.networks._kernels.compiler import (
+from photoncraft.compiled import simd
+from photoncraft.compiled.compiler import (
     Flat,
     Floats,
     Offsets,
@@ -22,7 +22,7 @@ from photoncraft.networks._kernels.compiler import (
     static_count,
     unsigned,
 )
-from photoncraft.networks._kernels.simd import LANES, SLACK, load, store
+from photoncraft.compiled.simd import LANES, SLACK, load, store
 from photoncraft.networks.diffusion import KNOTS, SEGMENTS
 
 FILTER_GROUP = 6  # filters that share each load; their sums just fill the AVX2 registers

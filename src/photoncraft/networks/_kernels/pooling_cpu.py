@@ -1,6 +1,7 @@
 """`Pooling.forward` on the CPU, without gradients.
 
 A "side" is the frames of one ring that lie before the centre, or after it, numbered as in `Rings`.
+Counts are (side, Y, X), or (side, 1, X) where one row serves for all.
 """
 
 import math
@@ -11,9 +12,11 @@ import torch
 from numpy import float32
 from torch import Tensor
 
+from photoncraft.compiled import simd
+from photoncraft.compiled.compiler import Flat, Floats, inlined, kernel, unsigned
+from photoncraft.compiled.simd import LANES, Vector, load, store
+from photoncraft.compiled.threads import in_bands, parallel
 from photoncraft.networks._kernels import pyramid_cpu as pyramid
-from photoncraft.networks._kernels import simd
-from photoncraft.networks._kernels.compiler import Flat, Floats, inlined, kernel, unsigned
 from photoncraft.networks._kernels.convolution_cpu import (
     FIRST_FREE_PLANE,
     HIDDEN,
@@ -24,8 +27,6 @@ from photoncraft.networks._kernels.convolution_cpu import (
     Workspace,
     workspace,
 )
-from photoncraft.networks._kernels.simd import LANES, Vector, load, store
-from photoncraft.networks._kernels.threads import in_bands, parallel
 from photoncraft.networks.pooling import (
     BINNED_PIXELS,
     BRIGHTNESS_BOX,
@@ -38,7 +39,7 @@ from photoncraft.networks.pooling import (
     Pooling,
     RingFeatures,
 )
-from photoncraft.temporal.rings import RINGS, Rings
+from photoncraft.temporal.rings import LEAST_COUNT, RINGS, Rings
 
 # The binned planes of the workspace.
 PHOTON_SUM = FIRST_FREE_PLANE
@@ -49,7 +50,8 @@ JOINT_MEANS = POOLED_MEAN + 1  # for each side of this ring: the mean, were it p
 BRIGHTNESS_NORM = JOINT_MEANS + SIDES  # 1 / the pixels of that box that lie in the image
 DETAIL_NORM = BRIGHTNESS_NORM + 1
 SIDE_MEANS = DETAIL_NORM + 1
-GATES = SIDE_MEANS + SIDES * len(RINGS)
+SIDE_COUNTS = SIDE_MEANS + SIDES * len(RINGS)
+GATES = SIDE_COUNTS + SIDES * len(RINGS)
 INPUTS = GATES + SIDES * len(RINGS)
 STATE = INPUTS + FEATURE_COUNT
 PLANES = STATE + STATE_CHANNELS
@@ -103,25 +105,47 @@ def _box_sum(floats: Flat, at: int, stride: int, size: int) -> Vector:
     return total
 
 
+@inlined
+def _bin_row(space: Workspace, plane: int, y: int, line: Flat) -> None:
+    """From the sum of two rows, one row of a binned plane. An odd edge is repeated."""
+    line[-1] = line[-2]
+    at = plane * space.plane + space.origin + y * space.stride
+    for x in range(space.width):
+        total = line[unsigned(2 * x)] + line[unsigned(2 * x + 1)]
+        space.floats[unsigned(at + x)] = total * float32(1 / BINNED_PIXELS)
+
+
 @kernel
-def _bin(space: Workspace, frame: Floats, means: Floats, top: int, bottom: int) -> None:
-    """Bin the frame and the sides' means into rows top..bottom. An odd edge is repeated."""
+def _bin(
+    space: Workspace, frame: Floats, means: Floats, counts: Floats, top: int, bottom: int
+) -> None:
+    """Bin the frame and the sides into rows top..bottom, as `Rings.binned` does."""
     floats = space.floats
     height, width = frame.shape
     line = np.empty(width + 1, float32)
-    for side in range(-1, len(means)):
-        source = frame if side < 0 else means[side]
-        target = PHOTON_SUM if side < 0 else SIDE_MEANS + side
+    count_line = np.empty(width + 1, float32)
+    for y in range(top, bottom):
+        upper = frame[2 * y]
+        lower = frame[min(2 * y + 1, height - 1)]
+        for x in range(width):
+            line[x] = upper[x] + lower[x]
+        _bin_row(space, PHOTON_SUM, y, line)
+    for side in range(len(means)):
         for y in range(top, bottom):
-            upper = source[2 * y]
-            lower = source[min(2 * y + 1, height - 1)]
+            upper = means[side, 2 * y]
+            lower = means[side, min(2 * y + 1, height - 1)]
+            upper_counts = counts[side, min(2 * y, counts.shape[1] - 1)]
+            lower_counts = counts[side, min(2 * y + 1, counts.shape[1] - 1)]
             for x in range(width):
-                line[x] = upper[x] + lower[x]
-            line[width] = line[width - 1]
-            at = target * space.plane + space.origin + y * space.stride
+                line[x] = upper[x] * upper_counts[x] + lower[x] * lower_counts[x]
+                count_line[x] = upper_counts[x] + lower_counts[x]
+            _bin_row(space, SIDE_MEANS + side, y, line)
+            _bin_row(space, SIDE_COUNTS + side, y, count_line)
+            row = space.origin + y * space.stride
+            sums = floats[(SIDE_MEANS + side) * space.plane + row :]
+            binned_counts = floats[(SIDE_COUNTS + side) * space.plane + row :]
             for x in range(space.width):
-                total = line[unsigned(2 * x)] + line[unsigned(2 * x + 1)]
-                floats[unsigned(at + x)] = total * float32(1 / BINNED_PIXELS)
+                sums[x] /= max(binned_counts[x], float32(LEAST_COUNT))
 
 
 @kernel
@@ -140,7 +164,7 @@ def _start(space: Workspace, start: int, stop: int) -> None:
 
 
 @kernel
-def _update_sums(space: Workspace, counts: Floats, ring: int, start: int, stop: int) -> None:
+def _update_sums(space: Workspace, ring: int, start: int, stop: int) -> None:
     """Add the ring before this one through its gates, and form the means that features smooth."""
     floats = space.floats
     plane = space.plane
@@ -151,7 +175,7 @@ def _update_sums(space: Workspace, counts: Floats, ring: int, start: int, stop: 
         squared_weights = load(floats, SQUARED_WEIGHT_SUM * plane + at)
         for side in range(SIDES * max(ring - 1, 0), SIDES * ring):
             gate = load(floats, (GATES + side) * plane + at)
-            weight = gate * counts[side]
+            weight = gate * load(floats, (SIDE_COUNTS + side) * plane + at)
             photons = photons + weight * load(floats, (SIDE_MEANS + side) * plane + at)
             weights = weights + weight
             squared_weights = squared_weights + weight * gate
@@ -160,14 +184,14 @@ def _update_sums(space: Workspace, counts: Floats, ring: int, start: int, stop: 
         store(floats, SQUARED_WEIGHT_SUM * plane + at, squared_weights)
         store(floats, POOLED_MEAN * plane + at, inside * photons / weights)
         for side in range(SIDES):
-            count = counts[SIDES * ring + side]
+            count = load(floats, (SIDE_COUNTS + SIDES * ring + side) * plane + at)
             mean = load(floats, (SIDE_MEANS + SIDES * ring + side) * plane + at)
             joint_mean = (photons + count * mean) / (weights + count)
             store(floats, (JOINT_MEANS + side) * plane + at, inside * joint_mean)
 
 
 @kernel
-def _features(space: Workspace, counts: Floats, ring: int, start: int, stop: int) -> None:
+def _features(space: Workspace, ring: int, start: int, stop: int) -> None:
     """Work out `RingFeatures`. They are zero in the gaps, as the convolutions need."""
     floats = space.floats
     plane = space.plane
@@ -179,7 +203,7 @@ def _features(space: Workspace, counts: Floats, ring: int, start: int, stop: int
         relative_variance = load(floats, SQUARED_WEIGHT_SUM * plane + at) / (weights * weights)
         variance = simd.splat(0)
         for side in range(SIDES):
-            count = counts[SIDES * ring + side]
+            count = load(floats, (SIDE_COUNTS + SIDES * ring + side) * plane + at)
             brightness = _box_sum(floats, (JOINT_MEANS + side) * plane + at, stride, BRIGHTNESS_BOX)
             brightness = brightness * load(floats, BRIGHTNESS_NORM * plane + at)
             brightness = simd.at_least(brightness, 0) + DARK_PHOTONS / (weights + count)
@@ -187,8 +211,8 @@ def _features(space: Workspace, counts: Floats, ring: int, start: int, stop: int
             variance = variance + side_variance * (1 / SIDES)
 
             side_mean = load(floats, (SIDE_MEANS + SIDES * ring + side) * plane + at)
-            difference = (side_mean - mean) * min(count, 1)  # zero for a missing side
-            difference_variance = side_variance * (1 / max(count, 1) + relative_variance)
+            difference = (side_mean - mean) * simd.at_most(count, 1)  # zero for a missing side
+            difference_variance = side_variance * (1 / simd.at_least(count, 1) + relative_variance)
             change = _compressed(difference / simd.sqrt(difference_variance))
             store(floats, (CHANGE_FEATURES + side) * plane + at, inside * change)
             store(floats, (FRAMES_FEATURES + side) * plane + at, inside * _log(1 + count / weights))
@@ -242,16 +266,14 @@ def _blend(
             squared_weights[x] = 1
         near_row, far_row = pyramid.neighbours(y, space.height)
         for side in range(len(means)):
-            count = counts[side]
-            if count == 0:
-                continue
+            count = counts[side, min(y, counts.shape[1] - 1)]
             origin = (GATES + side) * space.plane + space.origin
             near = origin + near_row * space.stride
             far = origin + far_row * space.stride
             pyramid.enlarge_row(space.floats, near, far, space.width, blend, gates)
             mean = means[side, y]
             for x in range(width):
-                weight = gates[x] * count
+                weight = gates[x] * count[x]
                 photons[x] += weight * mean[x]
                 squared_weights[x] += weight * gates[x]
                 weights[x] += weight
@@ -274,7 +296,7 @@ class FusedPooling:
         def pool(index: int) -> None:
             frame = np.ascontiguousarray(frames.numpy()[index, 0])
             means = np.ascontiguousarray(rings.means.numpy()[index])
-            counts = rings.counts.numpy()[index].flatten()
+            counts = rings.counts[index].expand(-1, -1, frame.shape[1]).contiguous().numpy()
             self._pool(frame, means, counts, pooled[index, 0], relative_variance[index, 0])
 
         parallel(pool, range(len(frames)))
@@ -288,18 +310,21 @@ class FusedPooling:
         pooled: Floats,
         relative_variance: Floats,
     ) -> None:
-        if not counts.any():
+        sides = len(counts)
+        while sides and not counts[sides - SIDES : sides].any():
+            sides -= SIDES
+        if not sides:
             pooled[:] = frame
             relative_variance[:] = 1
             return
+        means = means[:sides]  # the empty rings beyond cost nothing
         height, width = (math.ceil(side / 2) for side in frame.shape)
         space = workspace("pooling", height, width, PLANES)
-        in_bands(partial(_bin, space, frame, means), height, BAND_ROWS)
+        in_bands(partial(_bin, space, frame, means, counts), height, BAND_ROWS)
         in_bands(partial(_start, space), space.length, LIGHT_BAND_PIXELS)
-        farthest_ring = np.flatnonzero(counts)[-1] // SIDES
-        for ring in range(farthest_ring + 1):
-            in_bands(partial(_update_sums, space, counts, ring), space.length, LIGHT_BAND_PIXELS)
-            in_bands(partial(_features, space, counts, ring), space.length, HEAVY_BAND_PIXELS)
+        for ring in range(sides // SIDES):
+            in_bands(partial(_update_sums, space, ring), space.length, LIGHT_BAND_PIXELS)
+            in_bands(partial(_features, space, ring), space.length, HEAVY_BAND_PIXELS)
             self._network.run_hidden_layers(space, INPUTS)
             self._last.run(space, HIDDEN, OUTPUTS)
             in_bands(partial(_activate, space, ring), space.length, LIGHT_BAND_PIXELS)

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import float32
 
-from photoncraft.networks._kernels import simd
-from photoncraft.networks._kernels.compiler import (
+from photoncraft.compiled import simd
+from photoncraft.compiled.compiler import (
     Flat,
     Floats,
     StaticCount,
@@ -12,7 +12,7 @@ from photoncraft.networks._kernels.compiler import (
     kernel,
     unsigned,
 )
-from photoncraft.networks._kernels.simd import LANES, SLACK, load, store
+from photoncraft.compiled.simd import LANES, SLACK, load, store
 
 # What a pixel of a doubled plane takes from the two nearest coarse pixels along an axis.
 NEAR_WEIGHT = float32(3 / 4)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from photoncraft.networks._kernels import flux_cpu, simd
-from photoncraft.networks._kernels import pyramid_cpu as pyramid
-from photoncraft.networks._kernels.compiler import (
+from photoncraft.compiled import simd
+from photoncraft.compiled.compiler import (
     Flat,
     Floats,
     StaticCount,
@@ -18,8 +17,10 @@ from photoncraft.networks._kernels.compiler import (
     kernel,
     unsigned,
 )
+from photoncraft.compiled.simd import LANES, SLACK, load, store
+from photoncraft.networks._kernels import flux_cpu
+from photoncraft.networks._kernels import pyramid_cpu as pyramid
 from photoncraft.networks._kernels.flux_cpu import PackedFilters
-from photoncraft.networks._kernels.simd import LANES, SLACK, load, store
 from photoncraft.networks.diffusion import ROOT_GUARD
 
 LEAST_VARIANCE = 1e-20  # windows that wrap round a row's end must not divide by zero either

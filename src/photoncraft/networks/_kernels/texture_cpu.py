@@ -6,14 +6,14 @@ import numpy as np
 from numpy import float32
 from scipy import ndimage
 
-from photoncraft.networks._kernels.compiler import Floats, inlined, kernel, unsigned
+from photoncraft.compiled.compiler import Floats, inlined, kernel, unsigned
+from photoncraft.compiled.threads import in_bands
 from photoncraft.networks._kernels.convolution_cpu import (
     FIRST_FREE_PLANE,
     HIDDEN,
     PackedNetwork,
     workspace,
 )
-from photoncraft.networks._kernels.threads import in_bands
 from photoncraft.networks.dilated import HIDDEN_CHANNELS
 from photoncraft.networks.texture import (
     BLOCK_SIDE,

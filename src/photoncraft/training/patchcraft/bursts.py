@@ -10,106 +10,166 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from photoncraft.data.regions import WHOLE
 from photoncraft.data.stack import Movie
+from photoncraft.motion.tracker import BLOCK, MotionTracker
 from photoncraft.noise.model import NoiseModel
 from photoncraft.noise.photons import PhotonConversion, PreparedFrame
+from photoncraft.temporal.alignment import aligned_rings
 from photoncraft.temporal.buffer import FrameBuffer
-from photoncraft.temporal.rings import Rings, extent, ring_offsets
+from photoncraft.temporal.reader import FrameReader, channels_of, track_motion
+from photoncraft.temporal.rings import RingOffsets, Rings, extent, ring_offsets
 
-MOST_BURSTS, FEWEST_BURSTS, RUN = 256, 16, 4  # a run of consecutive inputs shares its reading
-WIDEST = 512  # of a larger frame, each run takes a random part
+FEWEST_BURSTS = 16
+MOST_BURSTS = 256
+RUN = 4  # consecutive inputs, which share their reading
+WIDEST = 512  # pixels. Of a larger frame, each run takes a random part
+MOST_BLOCKS = 8  # of a long movie that runs come from, since each one's motion must be measured
 
 
 class Source(NamedTuple):
+    """One movie to draw from."""
+
     number: int  # which of the user's stacks it is from
     movie: Movie
-    units: PhotonConversion
+    conversion: PhotonConversion
 
     @property
     def lag(self) -> int:
-        return max(noise.lag for noise in self.units.noise)
+        """The distance at which frames have independent noise."""
+        return self.conversion.lag
 
 
 @dataclass(frozen=True, eq=False)
 class Burst:
+    """An input frame, and neighbours that are aligned to it."""
+
     source: Source
     time: int
     origin: np.ndarray  # its top left corner in the frame
     noise: NoiseModel
-    frames: list[
-        Tensor
-    ]  # photons (channels, Y, X): the input, then the frames that targets come from, nearest first
-    rings: Rings | None  # from frames that targets never come from, so that the two share no noise
+    # Photons (channels, Y, X): the input, then the frames that targets come from, nearest first.
+    frames: list[Tensor]
+    rings: Rings | None  # from frames that targets never come from, so the two share no noise
+
+
+class _Run(NamedTuple):
+    source: Source
+    times: range
 
 
 def draw_bursts(
-    sources: list[Source], pixels: int, length: int, pools_time: bool, channels: int, random: Generator,
+    sources: list[Source],
+    pixels: int,
+    length: int,
+    pools_time: bool,
+    channels: int,
+    random: Generator,
     device: torch.device,
-) -> Iterator[Burst | None]:  # fmt: skip
-    """Bursts of `length` frames with about `pixels` input pixels in all. None is a pause for breath."""
+) -> Iterator[Burst | None]:
+    """Draw bursts of `length` frames, with about `pixels` input pixels in all.
+
+    None is yielded after each frame that is read, so that the caller can report and cancel.
+    """
     area = np.mean([np.minimum(source.movie.frame_shape, WIDEST).prod() for source in sources])
-    planes = len(sources[0].units.noise) // channels
+    area /= sources[0].conversion.period ** 2
+    planes = len(sources[0].conversion.planes) // channels
     wanted = int(np.clip(pixels / area / planes, FEWEST_BURSTS, MOST_BURSTS // planes))
+    part: _Part | None = None
     for source, times in _runs(sources, math.ceil(wanted / RUN), random):
+        spare = np.maximum(np.array(source.movie.frame_shape) - WIDEST, 0)
+        origin = np.array([random.integers(room + 1) for room in spare])
+        if part is None or part.source is not source or (part.origin != origin).any():
+            part = _Part(source, origin, sources, device)
+        # A model that pools time gets its targets from every other frame, and pools the rest.
         step = source.lag * (2 if pools_time else 1)
-        distances = source.lag + step * np.arange(length // 2)
-        offsets = ring_offsets(
-            "both" if pools_time else "none", source.lag, barred=distances.tolist()
-        )
-        yield from _read_run(
-            source, times, np.outer(distances, (-1, 1)).ravel(), offsets, channels, random, device
-        )
+        distances = (source.lag + step * np.arange(length // 2)).tolist()
+        offsets = ring_offsets("both" if pools_time else "none", source.lag, barred=distances)
+        target_offsets = [sign * distance for distance in distances for sign in (-1, 1)]
+        yield from part.bursts(times, target_offsets, offsets, channels)
 
 
-def _runs(sources: list[Source], count: int, random: Generator) -> list[tuple[Source, range]]:
-    """Spread evenly over the user's stacks, then over each one's movies and time."""
-    chosen = []
+def _runs(sources: list[Source], count: int, random: Generator) -> list[_Run]:
+    """Spread runs evenly over the user's stacks, then over each one's movies and time."""
+    runs = []
     numbers = sorted({source.number for source in sources})
     for number in numbers:
         own = [source for source in sources if source.number == number]
-        each = math.ceil(len(own[0].movie) / RUN)
-        parts = math.prod(math.ceil(side / WIDEST) for side in own[0].movie.frame_shape)
-        share = min(math.ceil(count / len(numbers)), len(own) * each * parts)
-        for at in ((np.arange(share) + random.random()) / share * len(own) * each).astype(int):
-            source, start = own[at // each], at % each * RUN
-            chosen.append((source, range(start, min(start + RUN, len(source.movie)))))
-    return chosen
+        movie = own[0].movie
+        starts = _possible_starts(len(movie))
+        possible = len(own) * len(starts)
+        parts = math.prod(math.ceil(side / WIDEST) for side in movie.frame_shape)
+        taken = min(math.ceil(count / len(numbers)), possible * parts)
+        for index in ((np.arange(taken) + random.random()) / taken * possible).astype(int):
+            start = starts[index % len(starts)]
+            runs.append(_Run(own[index // len(starts)], range(len(movie))[start : start + RUN]))
+    return runs
 
 
-def _read_run(
-    source: Source, times: range, lags: np.ndarray, offsets: list[list[int]], channels: int, random: Generator,
-    device: torch.device,
-) -> Iterator[Burst | None]:  # fmt: skip
-    origin = np.array(
-        [random.integers(max(side - WIDEST, 0) + 1) for side in source.movie.frame_shape]
-    )
-    rows, columns = (slice(start, start + WIDEST) for start in origin)
+def _possible_starts(length: int) -> list[int]:
+    blocks = np.unique(np.linspace(0, (length - 1) // BLOCK, MOST_BLOCKS).round().astype(int))
+    spans = (range(block * BLOCK, min((block + 1) * BLOCK, length), RUN) for block in blocks)
+    return [start for span in spans for start in span]
 
-    before, after = extent([*offsets, lags.tolist()])
-    needed = range(max(times.start - before, 0), min(times.stop + after, len(source.movie)))
-    buffer = FrameBuffer(min(before + RUN + after, len(source.movie)), device)
-    for time in needed:
-        frame = source.units.prepare(source.movie.frame(time)[:, rows, columns])
-        buffer.push(time, PreparedFrame(frame.photons, frame.is_blank))
-        yield None
-    frames = {
-        time: buffer.photons([time])[0].clone()
-        for time in range(times[0] + lags.min(), times[-1] + lags.max() + 1)
-        if buffer.is_usable(time)
-    }
-    for time in times:
-        members = [at for at in time + np.r_[0, lags] if at in frames]
-        if time not in frames or len(members) < 2:
-            continue
-        rings = buffer.rings([time], offsets)
-        for first in range(0, len(source.units.noise), channels):
-            planes = slice(first, first + channels)
-            own = rings and Rings(rings.means[planes], rings.counts[planes])
-            yield Burst(
-                source,
-                time,
-                origin,
-                source.units.noise[first],
-                [frames[at][planes] for at in members],
-                own,
-            )
+
+class _Part:
+    """At most WIDEST pixels a side of a source, with its motion, which all channels tell of."""
+
+    def __init__(
+        self, source: Source, origin: np.ndarray, sources: list[Source], device: torch.device
+    ) -> None:
+        self.source = source
+        self.origin = origin
+        self._device = device
+        top, left = origin
+        crop = (slice(top, top + WIDEST), slice(left, left + WIDEST))
+        self._reader = FrameReader(source.movie, source.conversion, "none", crop)
+        keys = [channel.key for channel in channels_of(source.movie)]
+        readers = [
+            FrameReader(other.movie, other.conversion, "none", crop)
+            for other in sources
+            if other.number == source.number and other.movie.key in keys
+        ]
+        self._tracker: MotionTracker = track_motion(readers, False, lambda: device)
+
+    def bursts(
+        self, times: range, target_offsets: list[int], offsets: RingOffsets, channels: int
+    ) -> Iterator[Burst | None]:
+        length = len(self.source.movie)
+        before, after = extent([*offsets, target_offsets])
+        buffer = FrameBuffer(min(before + RUN + after, length), self._device)
+        for time in range(max(times.start - before, 0), min(times.stop + after, length)):
+            frame = self._reader.read(time)
+            buffer.push(time, PreparedFrame(frame.photons, frame.is_blank))
+            yield None
+        copies: dict[int, Tensor] = {}  # the bursts of a still sample share their frames
+        for time in filter(buffer.is_usable, times):
+            frames = self._frames(buffer, time, target_offsets, copies)
+            if len(frames) < 2:
+                continue
+            rings = aligned_rings(buffer, [time], offsets, self._tracker, WHOLE)
+            noise = self.source.conversion.planes
+            for first in range(0, len(noise), channels):
+                planes = slice(first, first + channels)
+                own_frames = [frame[planes] for frame in frames]
+                own_rings = rings and Rings(rings.means[planes], rings.counts[planes])
+                yield Burst(self.source, time, self.origin, noise[first], own_frames, own_rings)
+
+    def _frames(
+        self, buffer: FrameBuffer, time: int, target_offsets: list[int], copies: dict[int, Tensor]
+    ) -> list[Tensor]:
+        """The input, and the frames that its targets come from, moved to where it lies."""
+        motion = self._tracker.around(time)
+        others = [
+            other for other in buffer.members(time, [target_offsets])[0] if other in motion.times
+        ]
+        for member in (time, *others):
+            if member not in copies:
+                copies[member] = buffer.photons([member])[0].clone()
+        in_place = [copies[other] for other in others]
+        fields = motion.seen_from(time, others)
+        if fields is None:
+            return [copies[time], *in_place]
+        moved, inside = buffer.moved_means([[other] for other in others], fields)
+        # Where a frame has nothing to give, matching starts from the same place in it.
+        return [copies[time], *torch.stack(in_place).lerp(moved, inside)]

@@ -11,7 +11,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from photoncraft.networks._kernels.threads import parallel
+from photoncraft.compiled.threads import parallel
 from photoncraft.networks.base import Network
 from photoncraft.networks.catalogue import PAPER
 from photoncraft.networks.cnn import DnCNN, UNet

@@ -20,7 +20,7 @@ from numba.core.types import Type
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, overload, register_model
 
-from photoncraft.networks._kernels.compiler import Flat, Offsets, StaticCount, inlined
+from photoncraft.compiled.compiler import Flat, Offsets, StaticCount, inlined
 
 LANES = 16
 SLACK = 2 * LANES  # spare floats at the end of a flat array, into which the last vectors may reach

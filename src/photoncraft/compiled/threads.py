@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-from photoncraft.networks._kernels.compiler import Flat
+from photoncraft.compiled.compiler import Flat
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

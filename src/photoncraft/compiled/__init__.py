@@ -1,0 +1,1 @@
+"""What the CPU kernels share: compiling with numba, vectors and threads."""

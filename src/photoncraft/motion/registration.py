@@ -1,0 +1,147 @@
+"""Measuring how a run of dim frames moves.
+
+A search finds large shifts. Then each frame is aligned, coarse to fine, to a template of other
+frames. The template leaves the frame out, or its noise would be aligned too.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from photoncraft.motion.evidence import gather_evidence
+from photoncraft.motion.priors import infer_motion
+from photoncraft.motion.resampling import moved_means
+from photoncraft.motion.search import search_shifts
+from photoncraft.motion.smoothing import window_means
+from photoncraft.planes import binned
+
+SHADING_WINDOW = 3.0  # sigma, in binned pixels. What is broader is shading, which does not move
+DARK_FLOOR = 3.0  # photons added to a binned pixel's variance, so that lone ones do not dominate
+MOST_DETAIL = 1e3  # standard deviations, so that no sum of products overflows
+SMALLEST_START = 0.75  # binned pixels. Under this the search adds only its own error
+MEMORIES = (1, 3, 10, 40)  # frames over which a template's weights fall by e
+FAINTEST_WEIGHT = 1e-6
+MOST_STEPS = (
+    3,
+    2,
+)  # at the coarse scale, then the fine one. More would fit a changing scene's noise
+CONVERGED = 0.02  # binned pixels: the root mean square of a step that is the last
+# A scene is steady if, once aligned, frames far apart are nearly as alike as neighbours.
+NEAR_LAGS = (1, 2)
+FAR_LAGS = (8, 32)
+STEADY_LIKENESS = 0.85
+
+Pyramid = dict[int, Tensor]  # the `detail_of` frames by its binning, coarse and then fine
+
+
+class Registration(NamedTuple):
+    """For each frame, on the CPU."""
+
+    fields: Tensor  # frame(p + field(p)) shows the place p of a template that all share
+    is_steady: Tensor  # the motion is all that changes in the scene
+
+
+def detail_of(photons: Tensor, binning: int) -> Tensor:
+    """Bin (frame, channel, Y, X), take the shading off, and make the noise's variance 1."""
+    counts = binned(photons, binning) * binning**2
+    shading = window_means(counts, SHADING_WINDOW)
+    detail = (counts - shading) / (shading.relu() + DARK_FLOOR).sqrt()
+    return detail.nan_to_num_().clamp_(-MOST_DETAIL, MOST_DETAIL)
+
+
+def register(pyramid: Pyramid, nodes: tuple[int, int], is_causal: bool) -> Registration:
+    """Measure the motion of some frames.
+
+    Parameters
+    ----------
+    pyramid : dict
+        The frames' detail. A blank frame's is zero.
+    nodes : (int, int)
+        The grid of the fields.
+    is_causal : bool
+        Whether a frame's motion may depend only on it and the frames before.
+    """
+    coarsest = max(pyramid)
+    shifts, scenes = search_shifts(pyramid[coarsest])
+    shifts = shifts * (shifts.norm(dim=1, keepdim=True) > SMALLEST_START)
+    if not is_causal:  # the template then lies where most frames overlap it
+        for scene in scenes.unique():
+            shifts[scenes == scene] -= shifts[scenes == scene].median(dim=0).values
+    fields = (coarsest * shifts)[..., None, None].expand(-1, -1, *nodes)
+    for (binning, detail), most_steps in zip(pyramid.items(), MOST_STEPS, strict=True):
+        for step in range(most_steps):
+            # Deformation is judged only once the shifts are about right.
+            is_rigid = binning == coarsest and step == 0
+            moved, inside = _moved(detail, fields, binning)
+            likeness = _likeness(moved, inside)
+            weights = _template_weights(likeness, scenes, is_causal)
+            evidence = gather_evidence(moved, inside, weights, binning, nodes)
+            earlier = fields
+            fields = infer_motion(evidence, fields, weights, scenes, is_causal, is_rigid)
+            # Stopping at a small change would let later frames decide for earlier ones.
+            tolerance = 0 if is_causal else CONVERGED * binning
+            if not is_rigid and (fields - earlier).square().mean().sqrt() <= tolerance:
+                break
+    return Registration(joined(fields, scenes), _is_steady(likeness, scenes, is_causal))
+
+
+def joined(fields: Tensor, scenes: Tensor) -> Tensor:
+    """Start each scene where the frame before it lay: a cut is not motion.
+
+    `scenes` holds, for each frame, the index of its scene's first frame.
+    """
+    fields = fields.clone()
+    for first in scenes.unique()[1:]:
+        fields[scenes == first] += (fields[first - 1] - fields[first]).mean((1, 2), keepdim=True)
+    return fields
+
+
+def _moved(detail: Tensor, fields: Tensor, binning: int) -> tuple[Tensor, Tensor]:
+    """The frames in the template's place, and where they have data. Elsewhere they are zero."""
+    if not fields.any():
+        return detail, detail.new_ones(()).expand_as(detail[:, :1])
+    each_alone = [[index] for index in range(len(detail))]
+    moved, inside = moved_means(detail, each_alone, fields, binning=binning)
+    return moved.mul_(inside), inside
+
+
+def _likeness(frames: Tensor, inside: Tensor) -> Tensor:
+    """(frame, frame): the mean product of two frames where both have data."""
+    products = frames.flatten(1) @ frames.flatten(1).T
+    sparse = inside[..., ::4, ::4].flatten(1)
+    overlaps = sparse @ sparse.T / sparse.shape[1]
+    return (products / overlaps.clamp(min=0.1)).cpu().double()
+
+
+def _template_weights(likeness: Tensor, scenes: Tensor, is_causal: bool) -> Tensor:
+    """(frame, frame): each frame's template, with the memory that predicts frames best."""
+    count = len(scenes)
+    lags = _lags(count)
+    is_allowed = (scenes[:, None] == scenes) & (lags > 0 if is_causal else lags != 0)
+    falling = torch.exp(-lags.abs() / torch.tensor(MEMORIES).view(-1, 1, 1))
+    weights = F.normalize(falling.where(is_allowed & (falling > FAINTEST_WEIGHT), 0), p=1, dim=2)
+    # The squared distance of frame and template, less the frame's own power.
+    errors = (weights.double() @ likeness * (weights - 2 * torch.eye(count))).sum(2)
+    return weights[_totals(errors, is_causal).argmin(0), torch.arange(count)]
+
+
+def _is_steady(likeness: Tensor, scenes: Tensor, is_causal: bool) -> Tensor:
+    lags = _lags(len(scenes))
+    means = []
+    for nearest, farthest in (NEAR_LAGS, FAR_LAGS):
+        pairs = (scenes[:, None] == scenes) & (lags >= nearest) & (lags <= farthest)
+        total = _totals((likeness * pairs).sum(1), is_causal)
+        means.append(total / _totals(pairs.sum(1), is_causal).clamp(min=1))
+    near, far = means
+    return (near > 0) & (far > STEADY_LIKENESS * near)
+
+
+def _lags(count: int) -> Tensor:
+    return torch.arange(count)[:, None] - torch.arange(count)
+
+
+def _totals(values: Tensor, is_causal: bool) -> Tensor:
+    """For each frame along the last axis, the sum over the frames that it may know of."""
+    return values.cumsum(-1) if is_causal else values.sum(-1, keepdim=True).expand_as(values)

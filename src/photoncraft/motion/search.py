@@ -1,0 +1,131 @@
+"""Finding large whole-frame shifts by cross-correlation, and cuts to another scene.
+
+Each frame is compared with a running mean of those before it, so the search is causal.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from photoncraft.motion.smoothing import window_means
+
+FARTHEST_JUMP = 0.4  # of the frame's side, between one frame and the next
+CONTRAST_WINDOW = 3.0  # sigma, in binned pixels
+SMOOTHING = 0.7  # sigma of the correlation's blur, in binned pixels
+# A move must beat staying by this many standard deviations of the correlation map, and by as
+# much again for each e-fold of its distance, since the best of many places is high by chance.
+MOVE_MARGIN = 0.5
+CLEAR_MATCH = 4.5  # in standard deviations of what noise alone gives
+# The running mean is as short as the light allows, since a scene also changes. At this
+# significance it is little more than the last frame.
+AMPLE_MATCH = 25.0
+LEAST_DECAY, MOST_DECAY = 0.2, 0.85
+MEDIAN_OF_NORMAL = 0.6745  # of its magnitude, in standard deviations
+CUT_FRACTION = 0.4  # a cut is a match this much weaker than the last ones, which were clear
+
+
+class Track(NamedTuple):
+    """For each frame, on the CPU."""
+
+    shifts: Tensor  # (frame, 2), in binned pixels, from the first frame of its scene
+    scenes: Tensor  # (frame,): the index of that first frame
+
+
+class _Match(NamedTuple):
+    shift: Tensor
+    strength: float  # in standard deviations of what unrelated frames would give
+
+
+@dataclass
+class _Scene:
+    first: int
+    template: Tensor  # a spectrum, in the place of the first frame
+    shift: Tensor  # of its latest frame
+    strength: float = 0.0  # the running mean of its frames' matches
+
+    def accepts(self, match: _Match) -> bool:
+        threshold = CUT_FRACTION * self.strength
+        return threshold < CLEAR_MATCH or match.strength > threshold
+
+
+def search_shifts(detail: Tensor) -> Track:
+    """Track frames (frame, channel, Y, X) whose noise has a variance of 1. Blank ones are zero."""
+    correlator = _Correlator(detail)
+    origin = detail.new_zeros(2)
+    track = Track(torch.zeros(len(detail), 2), torch.arange(len(detail)))
+    recent: list[_Scene] = []  # a scene that a dark frame or a flash interrupted, and the present
+    for time, frame in enumerate(detail):
+        if not frame.any():
+            continue
+        spectrum = correlator.spectrum(frame)
+        for scene in recent:
+            match = correlator.match(spectrum, scene)
+            if scene.accepts(match):
+                decay = min(max(1 - match.strength / AMPLE_MATCH, LEAST_DECAY), MOST_DECAY)
+                scene.template = decay * scene.template + correlator.undo(spectrum, match.shift)
+                scene.shift = match.shift
+                scene.strength += (match.strength - scene.strength) / 2
+                recent = [scene]
+                break
+        else:
+            scene = _Scene(time, spectrum, origin)
+            recent = [*recent[:1], scene]
+        track.shifts[time] = scene.shift
+        track.scenes[time] = scene.first
+    return track
+
+
+class _Correlator:
+    def __init__(self, detail: Tensor) -> None:
+        height, width = self.shape = detail.shape[2:]
+        device = detail.device
+        self.row_frequencies = torch.fft.fftfreq(height, device=device)[:, None]
+        self.column_frequencies = torch.fft.rfftfreq(width, device=device)
+        squared = self.row_frequencies**2 + self.column_frequencies**2
+        self.filter = torch.exp(-((math.pi * SMOOTHING) ** 2) * squared)
+        # The move that each place in a circular correlation stands for.
+        self.row_moves = self.row_frequencies * height
+        self.column_moves = torch.fft.fftfreq(width, device=device) * width
+        distance = torch.hypot(self.row_moves, self.column_moves)
+        is_in_reach = self.row_moves.abs() <= FARTHEST_JUMP * height
+        is_in_reach = is_in_reach & (self.column_moves.abs() <= FARTHEST_JUMP * width)
+        self.margins = (MOVE_MARGIN * (1 + distance.clamp(min=1).log())).where(is_in_reach, 1e9)
+        self.margins[0, 0] = 0
+
+    def spectrum(self, frame: Tensor) -> Tensor:
+        """With its contrast evened out, so that the background outvotes one bright object."""
+        power = window_means(frame.square(), CONTRAST_WINDOW)
+        return torch.fft.rfft2(frame / power.clamp(min=1).sqrt()) * self.filter
+
+    def undo(self, spectrum: Tensor, shift: Tensor) -> Tensor:
+        """The spectrum of a frame that is moved back by its shift."""
+        down = torch.exp(2j * math.pi * self.row_frequencies * shift[0])
+        across = torch.exp(2j * math.pi * self.column_frequencies * shift[1])
+        return spectrum * down * across
+
+    def match(self, spectrum: Tensor, scene: _Scene) -> _Match:
+        """Where the frame lies: with the last one, unless it clearly matches elsewhere."""
+        product = (self.undo(spectrum, scene.shift) * scene.template.conj()).sum(0)
+        correlation = torch.fft.irfft2(product, self.shape)
+        best = int((correlation - correlation.std() * self.margins).argmax())
+        row, column = divmod(best, self.shape[1])
+        # A real image's spectrum holds half of its power.
+        chance = torch.view_as_real(scene.template).norm() * math.sqrt(2 / correlation.numel())
+        strength = float(correlation[row, column] / chance)
+        # Objects that are elsewhere in each frame match by chance more often than noise does.
+        clutter = correlation[::2, ::2].abs().median() / MEDIAN_OF_NORMAL
+        if strength < CLEAR_MATCH or correlation[row, column] < CLEAR_MATCH * clutter:
+            return _Match(scene.shift, strength)
+        move = torch.stack([self.row_moves[row, 0], self.column_moves[column]])
+        fractions = _vertex(correlation[:, column], row), _vertex(correlation[row], column)
+        return _Match(scene.shift + move + torch.stack(fractions), strength)
+
+
+def _vertex(line: Tensor, index: int) -> Tensor:
+    """How far from `index` the parabola through it and its neighbours peaks."""
+    before, peak, after = line[index - 1], line[index], line[(index + 1) % len(line)]
+    curvature = (2 * peak - before - after).clamp(min=1e-9)
+    return ((after - before) / (2 * curvature)).clamp(-1, 1)

@@ -1,0 +1,185 @@
+"""The motion of a movie of any length, measured a block of frames at a time.
+
+Blocks are fixed by index, so a frame's motion does not depend on where a stream began. Each is
+measured together with the frames that its pooling can reach.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from photoncraft.motion.fields import SPACING, node_shape, relative_to
+from photoncraft.motion.registration import Pyramid, Registration, detail_of, joined, register
+from photoncraft.progress import Progress, Task
+
+BLOCK = 64  # frames
+MARGIN = 32  # frames on each side of a block: the reach of pooling
+KEPT_BLOCKS = 2
+SMALLEST_SIDE = 32  # pixels. A smaller frame holds too little to follow
+SMALLEST_BINNED_SIDE = 48  # of the fine scale, unless that takes no binning
+MOST_BINNED_PIXELS = 512**2  # of the fine scale
+MOST_PLANES = 4  # more channels are summed into this many
+MOST_STILL = 0.05  # pixels. Resampling for less would only blur
+
+PhotonReader = Callable[[int], np.ndarray | None]  # a frame's (plane, Y, X), or None if blank
+
+
+class BlockMotion(NamedTuple):
+    """The motion round one block."""
+
+    times: range
+    registration: Registration
+
+    def seen_from(self, time: int, others: Sequence[int]) -> Tensor | None:
+        """The fields that lead from one frame to others. None if they all lie where it does."""
+        fields = self.registration.fields
+        own = fields[time - self.times.start][None]
+        theirs = fields[[other - self.times.start for other in others]]
+        if not len(others) or (theirs - own).abs().max() <= MOST_STILL:
+            return None
+        return relative_to(theirs, own)
+
+    def is_steady(self, time: int) -> bool:
+        """Whether the motion is all that changes in the scene."""
+        return bool(self.registration.is_steady[time - self.times.start])
+
+    def shifts(self) -> np.ndarray:
+        """(frame, 2): each frame's mean displacement, Y then X."""
+        return self.registration.fields.mean((2, 3)).numpy()
+
+
+class MotionTracker:
+    """Measures one sample's motion when it is asked for, from all of its channels.
+
+    Parameters
+    ----------
+    read : callable
+        Gives a frame's photons.
+    shape : (int, int, int)
+        The number of frames, and of the rows and columns that `read` gives.
+    lag : int
+        Only frames a multiple of this apart are compared, as only those are pooled.
+    is_causal : bool
+        Whether a frame's motion may depend only on it and the frames before.
+    device : callable
+        Gives the device to work on.
+    """
+
+    def __init__(
+        self,
+        read: PhotonReader,
+        shape: Sequence[int],
+        lag: int,
+        is_causal: bool,
+        device: Callable[[], torch.device],
+    ) -> None:
+        self.length = shape[0]
+        self._read = read
+        self._frame_shape = shape[1:]
+        self._lag = lag
+        self._is_causal = is_causal
+        self._device = device
+        self._blocks: dict[range, BlockMotion] = {}
+        self._details: dict[int, Pyramid | None] = {}  # of the frames that the next block shares
+        self._track = np.zeros((0, 2))  # the shifts so far, from the first frame
+        self._lock = threading.RLock()
+
+    def is_known(self, time: int) -> bool:
+        """Whether `around` would answer at once."""
+        return self._window(time) in self._blocks
+
+    def around(self, time: int) -> BlockMotion:
+        """The motion of a frame's block, and of the frames that it is pooled with."""
+        window = self._window(time)
+        with self._lock:
+            motion = self._blocks.pop(window, None) or self._measure(window)
+            self._blocks[window] = motion
+            if len(self._blocks) > KEPT_BLOCKS:
+                del self._blocks[next(iter(self._blocks))]
+            if len(self._track) == time // BLOCK * BLOCK:
+                self._extend_track(motion)
+        return motion
+
+    def tracking(self, stop: int) -> Task[np.ndarray]:
+        """The whole-frame shifts (frame, 2) of the frames before `stop`, from the first frame."""
+        while len(self._track) < stop:
+            yield Progress("Measuring the motion", len(self._track), stop)
+            self.around(min(len(self._track), stop - 1))
+        return self._track[:stop]
+
+    def release_frames(self) -> None:
+        """Free what is kept only to make the next block quicker."""
+        self._details = {}
+
+    def _window(self, time: int) -> range:
+        start = time // BLOCK * BLOCK
+        stop = start + BLOCK + (0 if self._is_causal else MARGIN)
+        return range(max(start - MARGIN, 0), min(stop, self.length))
+
+    def _extend_track(self, motion: BlockMotion) -> None:
+        """Each block has its own template. The frames that it shares with the last tie them."""
+        known = len(self._track)
+        shared = known - motion.times.start
+        shifts = motion.shifts()
+        if shared:
+            offset = np.median(self._track[-shared:] - shifts[:shared], axis=0)
+        else:
+            offset = -shifts[0]
+        self._track = np.concatenate([self._track, shifts[shared : shared + BLOCK] + offset])
+
+    @torch.no_grad()
+    def _measure(self, window: range) -> BlockMotion:
+        nodes = node_shape(self._frame_shape)
+        fields = torch.zeros(len(window), 2, *nodes)
+        is_steady = torch.zeros(len(window), dtype=torch.bool)
+        pyramid = self._pyramid(window)
+        if pyramid is not None:
+            for phase in range(min(self._lag, len(window))):
+                own = slice(phase, None, self._lag)
+                part = {binning: detail[own] for binning, detail in pyramid.items()}
+                fields[own], is_steady[own] = register(part, nodes, self._is_causal)
+        phases = torch.arange(len(window)) % self._lag
+        return BlockMotion(window, Registration(joined(fields, phases), is_steady))
+
+    def _pyramid(self, window: range) -> Pyramid | None:
+        """None where there is nothing to follow."""
+        if min(self._frame_shape) < SMALLEST_SIDE:
+            return None
+        known = self._details
+        details = {time: known[time] if time in known else self._detail(time) for time in window}
+        next_start = window.stop - (MARGIN if self._is_causal else 2 * MARGIN)
+        is_last = window.stop == self.length and window.start > 0
+        self._details = {} if is_last else {t: details[t] for t in window if t >= next_start}
+        example = next(filter(None, details.values()), None)
+        if example is None:
+            return None
+        blank = {binning: torch.zeros_like(detail) for binning, detail in example.items()}
+        return {
+            binning: torch.cat([(frame or blank)[binning] for frame in details.values()])
+            for binning in example
+        }
+
+    def _detail(self, time: int) -> Pyramid | None:
+        photons = self._read(time)
+        if photons is None:
+            return None
+        if len(photons) > MOST_PLANES:
+            photons = np.stack([part.sum(0) for part in np.array_split(photons, MOST_PLANES)])
+        frame = torch.from_numpy(photons)[None].to(self._device())
+        fine = _fine_binning(self._frame_shape)
+        return {binning: detail_of(frame, binning) for binning in (2 * fine, fine)}
+
+
+def _fine_binning(shape: Sequence[int]) -> int:
+    """Two, unless that leaves too few pixels to measure on or too many to be quick."""
+    binning = 1 if min(shape) < 2 * SMALLEST_BINNED_SIDE else 2
+    while math.prod(shape) > MOST_BINNED_PIXELS * binning**2 and 2 * binning < SPACING:
+        if min(shape) < 2 * binning * SMALLEST_BINNED_SIDE:
+            break
+        binning *= 2
+    return binning

@@ -1,0 +1,90 @@
+"""Rings along the sample's motion. The frame at their centre is never resampled."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from photoncraft.data.regions import Region
+from photoncraft.motion.smoothing import window_means, window_sums
+from photoncraft.motion.tracker import MotionTracker
+from photoncraft.planes import binned
+from photoncraft.temporal.buffer import FrameBuffer
+from photoncraft.temporal.rings import LEAST_COUNT, RingOffsets, Rings
+
+# Where a scene also changes, aligned and plain rings are judged on binned frames.
+BINNING = 4
+BRIGHTNESS_WINDOW = 1.5  # sigmas, in binned pixels
+EVIDENCE_WINDOW = 2.0
+DARK_PHOTONS = 0.03  # so that darkness has some variance
+CONFIDENCE = 0.5  # tempers the odds, since the noise is known only roughly
+
+
+def aligned_rings(
+    buffer: FrameBuffer,
+    times: Sequence[int],
+    offsets: RingOffsets,
+    tracker: MotionTracker | None,
+    region: Region,
+) -> Rings | None:
+    """As `FrameBuffer.rings`, along the motion that a tracker measures."""
+    moved = [tracker and _along_motion(buffer, time, offsets, tracker, region) for time in times]
+    if not any(moved):
+        return buffer.rings(times, offsets, region)
+    if len(moved) == 1:
+        return moved[0]
+    example = next(filter(None, moved))
+    nothing = Rings(torch.zeros_like(example.means), torch.zeros_like(example.means))
+    each = [
+        rings or buffer.rings([time], offsets, region) or nothing
+        for time, rings in zip(times, moved, strict=True)
+    ]
+    return Rings(
+        means=torch.cat([rings.means for rings in each]),
+        counts=torch.cat([rings.counts.expand_as(rings.means) for rings in each]),
+    )
+
+
+def _along_motion(
+    buffer: FrameBuffer, time: int, offsets: RingOffsets, tracker: MotionTracker, region: Region
+) -> Rings | None:
+    """One frame's rings. None if nothing has moved."""
+    motion = tracker.around(time)
+    members = [
+        [other for other in ring if other in motion.times] for ring in buffer.members(time, offsets)
+    ]
+    fields = motion.seen_from(time, [other for ring in members for other in ring])
+    if fields is None:
+        return None
+    means, counts = buffer.moved_means(members, fields, region)
+    aligned = Rings(means.transpose(0, 1), counts.expand_as(means).transpose(0, 1))
+    if motion.is_steady(time):
+        return aligned
+    plain = buffer.rings([time], offsets, region)
+    assert plain is not None
+    frame = buffer.photons([time])[0, :, None, *region]
+    return _whichever_fits(frame, aligned, plain)
+
+
+def _whichever_fits(frame: Tensor, aligned: Rings, plain: Rings) -> Rings:
+    """Place by place, the ring that is more like the frame (colour, 1, Y, X).
+
+    One motion cannot suit both a moving cell and a still one beside it.
+    """
+    height, width = frame.shape[2:]
+    frame = binned(frame, BINNING)
+    variance = (window_means(frame, BRIGHTNESS_WINDOW).relu() + DARK_PHOTONS) / BINNING**2
+
+    def excess_misfit(rings: Rings) -> Tensor:
+        """Zero where noise explains the difference, or the ring has no data."""
+        means, counts = rings.binned(BINNING)
+        expected = variance * (1 + 1 / counts.clamp(min=LEAST_COUNT))
+        return ((means - frame).square() / expected - 1) * counts.clamp(max=1)
+
+    log_odds = (excess_misfit(plain) - excess_misfit(aligned)).sum(0, keepdim=True) / 2
+    trust = (CONFIDENCE * window_sums(log_odds, EVIDENCE_WINDOW)).sigmoid()
+    trust = F.interpolate(trust, scale_factor=BINNING, mode="bilinear")[..., :height, :width]
+    counts = plain.counts.lerp(aligned.counts, trust)
+    aligned_part = (trust * aligned.counts).div_(counts.clamp(min=LEAST_COUNT))
+    return Rings(plain.means.lerp_(aligned.means, aligned_part), counts)
