@@ -250,11 +250,11 @@ def test_running_out_of_memory_shrinks_the_batch_then_the_tile(monkeypatch):
     noisy, inference, sizes = counted(still_movie(6, 5, (40, 500))), Estimator.for_inference, []
 
     def cramped(network):
-        def run(frames, rings):
+        def run(frames, *others):
             sizes.append(frames.numel())
             if frames.numel() > 40 * 400:
                 raise torch.OutOfMemoryError
-            return inference(network)(frames, rings)
+            return inference(network)(frames, *others)
 
         return run
 
