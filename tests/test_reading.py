@@ -37,12 +37,15 @@ def test_a_cut_file_is_refused_at_once_never_shortened(options, tmp_path):
             pc.read(path)
 
 
-@pytest.mark.parametrize(("compression", "cause"), [(None, "cut short"), ("zlib", "limit")])
-def test_a_header_that_claims_a_huge_frame_is_refused(compression, cause, tmp_path):
+@pytest.mark.parametrize(
+    ("compression", "tags", "cause"),
+    [(None, 3, "cut short"), ("zlib", 3, "limit"), ("zlib", 1, "cut short")],
+)
+def test_a_header_that_claims_a_huge_frame_is_refused(compression, tags, cause, tmp_path):
     path = save_pages(tmp_path / "a.tif", numbered(1), compression=compression)
     content = bytearray(path.read_bytes())
     with tifffile.TiffFile(path) as tiff:
-        for name in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+        for name in ("ImageLength", "ImageWidth", "RowsPerStrip")[:tags]:
             struct.pack_into("<I", content, tiff.pages.first.tags[name].valueoffset, 10**6)
     path.write_bytes(content)
     with pytest.raises(pc.InputError, match=cause):
@@ -132,6 +135,7 @@ def test_damaged_pixels_are_named_when_they_are_read_and_a_bad_index_is_not(tmp_
         stack[3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".tif", ".ome.tif"])
 def test_garbled_bytes_give_pixels_or_a_refusal_never_a_bug(suffix, tmp_path):
     stack = pc.Stack(numbered(3, 2), "TCYX", {"X": 0.2}, {"X": "µm"}, ("a", "b"))

@@ -123,6 +123,7 @@ def test_ome_tiff_as_other_readers_see_it(tmp_path):
     assert channels == [(NAMES[0], 0x00FF80FF), (NAMES[1], 0xFF00FFFF - 2**32)]
 
 
+@pytest.mark.slow
 def test_ome_zarr_as_other_readers_see_it(tmp_path):
     import tensorstore
 

@@ -165,7 +165,7 @@ class ZarrWriter:
     def put(self, place: dict[str, int], plane: np.ndarray) -> None:
         """Write one plane."""
         index = tuple(place[letter] for letter in self.letters[:-2])
-        self.arrays[place["R"]][(*index, slice(None))] = plane
+        self.arrays[place["R"]][index] = plane
 
     def close(self) -> None:
         """Each plane is on disk once it is put."""

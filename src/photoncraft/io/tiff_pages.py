@@ -1,5 +1,6 @@
 """The pages of TIFF files, checked to be all there and read one at a time."""
 
+import math
 import struct
 import threading
 import weakref
@@ -56,7 +57,8 @@ def check_page(page: TiffPage | TiffFrame) -> None:
     ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
     bits = 8 * sum(page.databytecounts)
     is_too_small = key.compression == 1 and bits < key.size * np.min(key.bitspersample).item()
-    if is_too_small or max(ends, default=0) > page.parent.filehandle.size:
+    lacks_strips = len(page.dataoffsets) < math.prod(key.chunked)  # they would read as zeros
+    if is_too_small or lacks_strips or max(ends, default=0) > page.parent.filehandle.size:
         raise InputError(CUT_SHORT)
 
 
