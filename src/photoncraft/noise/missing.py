@@ -5,12 +5,15 @@ surroundings: darkness fades into light through scattered photons, and a fill en
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 SMALLEST_SIDE = 8  # pixels. A narrower plane has too little round a zero to judge it by
 SMALLEST_REGION = 16  # pixels, of a filled region
 MOST_SCATTERED = 0.05  # the fraction of a plane that may be single pixels set to zero
 BY_CHANCE = 1e-12  # an empty line that darkness would leave less often than this is a fill
+UNREACHABLE = 5  # standard deviations. Poisson counts this far over zero never give one
+SAMPLED_ZEROS = 32
 SAMPLED_ROWS = 64  # of the quick look that spares most planes the search for regions
 
 
@@ -55,10 +58,29 @@ def _zero_fill(plane: np.ndarray) -> np.ndarray | None:
 
 
 def _has_offset(plane: np.ndarray, is_zero: np.ndarray) -> bool:
-    """Whether values crowd just over the lowest, as a camera's do and whole photons cannot."""
+    """Whether the zeros lie under a camera's offset, where no noise reaches.
+
+    Values then crowd just over the lowest, which whole photons cannot do. Flat-fielded photons
+    can, so the zeros must also be far under the pixels round them.
+    """
     lowest = float(np.fmin.reduce(plane[~is_zero]))
-    just_over = (plane > lowest) & (plane < 1.25 * lowest)
-    return lowest > 0 and just_over.mean() > 0.01
+    just_over = (plane > lowest) & (plane < np.float64(1.25 * lowest))
+    if not lowest > 0 or just_over.mean() <= 0.01:
+        return False
+    places = np.flatnonzero(is_zero)
+    rows, columns = np.unravel_index(places[:: len(places) // SAMPLED_ZEROS + 1], plane.shape)
+    windows = sliding_window_view(plane, (7, 7))
+    patches = windows[
+        np.clip(rows - 3, 0, windows.shape[0] - 1), np.clip(columns - 3, 0, windows.shape[1] - 1)
+    ].astype("f8")
+    left = patches[..., :-1]
+    right = patches[..., 1:]
+    is_pair = (left > 0) & (right > 0) & np.isfinite(left + right)
+    if not is_pair.any():
+        return True
+    # Two Gaussian values have a median difference of 0.95 standard deviations.
+    relative_noise = np.median(2 * abs(left - right)[is_pair] / (left + right)[is_pair]) / 0.95
+    return bool(relative_noise < 1 / UNREACHABLE)
 
 
 def _straight_borders(is_zero: np.ndarray) -> np.ndarray:

@@ -1,18 +1,24 @@
 """Counts to photons and back, and the pixels that make the trip unchanged."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from photoncraft.data.regions import Region
 from photoncraft.noise import mosaic
+from photoncraft.noise.cosmic_rays import find_hits
 from photoncraft.noise.missing import fill, missing_pixels, solid_parts
 from photoncraft.noise.model import NoiseModel
+from photoncraft.noise.waves import Stripes
 
 # In a range of fewer photons than this, noise alone takes scattered pixels to the limit.
 FEW_PHOTONS = 60
+MOST_SCATTERED = 0.15  # this many at the limit make a 3 x 3 block once in 25 million pixels
+SURROUNDINGS = 21  # pixels a side
 # Photons. Read noise of any size reaches this only 7 standard deviations out.
 IMPOSSIBLE_PHOTONS = -12
 MOST_EQUAL_BY_CHANCE = 8  # pixels. A larger plane of one value is blank
@@ -21,12 +27,14 @@ NearbyFrames = Callable[[], Iterable[np.ndarray]]  # reads raw frames, nearest f
 
 
 class PreparedFrame(NamedTuple):
-    """A frame as the pipeline takes it. Each array is (colours, Y, X)."""
+    """A frame as the pipeline takes it. Arrays are (planes, Y, X): see `planes`."""
 
     photons: np.ndarray  # float32, without transparency, gaps filled
     is_blank: bool  # it says nothing about its neighbours in time
     raw: np.ndarray | None = None  # with `untouched`, only where `restore` has work to do
-    untouched: np.ndarray | None = None  # missing or blank: these keep their raw values
+    untouched: np.ndarray | None = None  # missing, hit or blank: these keep their raw values
+    shape: tuple[int, ...] = ()  # the raw frame's rows and columns
+    illumination: np.ndarray | None = None  # (Y, X): the stripes that were divided out
 
 
 @dataclass(frozen=True)
@@ -36,11 +44,13 @@ class PhotonConversion:
     noise: list[NoiseModel]  # of each colour plane
     strength: float = 1.0
     period: int = 1  # of a mosaic, whose filters go through the pipeline as planes of their own
+    stripes: Stripes | None = None
 
     @property
     def lag(self) -> int:
-        """The distance at which frames have independent noise in every plane."""
-        return max(noise.lag for noise in self.noise)
+        """The distance at which frames have independent noise, and the same illumination."""
+        lag = max(noise.lag for noise in self.noise)
+        return max(lag, self.stripes.cycle) if self.stripes else lag
 
     @property
     def planes(self) -> list[NoiseModel]:
@@ -56,55 +66,78 @@ class PhotonConversion:
         return mosaic.interleave(planes, region, shape, self.period)
 
     def prepare(self, raw: np.ndarray, nearby: NearbyFrames = tuple) -> PreparedFrame:
-        """Convert a raw frame (colours, Y, X).
+        """Convert a raw frame (colours, Y, X), or any crop of one.
 
-        Gaps are filled from the frames that `nearby` gives, else from the pixels round them.
+        Gaps and cosmic rays are filled from the frames that `nearby` gives, else from the pixels
+        round them.
         """
-        counts = raw[: len(self.noise)].astype("f4", order="C")
+        shape = raw.shape[1:]
+        raw = mosaic.split(raw, self.period)
+        counts = raw[: len(self.planes)].astype("f4", order="C")
         untouched = np.zeros(counts.shape, bool)
         needs_raw = len(raw) > len(counts)  # for its transparency
         blank_planes = 0
-        for index, noise in enumerate(self.noise):
+        for index, noise in enumerate(self.planes):
+            others = partial(self._nearby_planes, nearby, index)
             missing = _unmeasured(raw[index], counts[index], noise)
             if missing is not None:
-                others = (other[index] for other in nearby())
-                counts[index] = _filled(counts[index], missing, others, noise)
+                counts[index] = _filled(counts[index], missing, others(), noise)
                 untouched[index] = missing
-                needs_raw = True
             highest = counts[index].max()
             could_be_blank = counts[index].size > MOST_EQUAL_BY_CHANCE or missing is not None
             if could_be_blank and counts[index].min() == highest:
                 untouched[index] = True
                 blank_planes += 1
-                needs_raw = True
-            if highest >= _saturation(raw.dtype, noise):
-                needs_raw = True
-        photons = (counts - self._zero) / self._photon
-        if not needs_raw:
-            return PreparedFrame(photons, is_blank=False)
-        return PreparedFrame(photons, blank_planes == len(counts), raw, untouched)
+            hits = _cosmic_rays(counts[index], others(), noise)
+            if hits is not None:
+                counts[index] = _filled(counts[index], hits, others(), noise)
+                untouched[index] |= hits
+            needs_raw |= highest >= _saturation(raw.dtype, noise)
+        illumination = None
+        if self.stripes:
+            illumination = self.stripes.illumination(counts[0])
+            counts = self.stripes.relit(counts, 1 / illumination)
+        frame = PreparedFrame(
+            photons=(counts - self._zero) / self._photon,
+            is_blank=blank_planes == len(counts),
+            shape=shape,
+            illumination=illumination,
+        )
+        if needs_raw or untouched.any():
+            return frame._replace(raw=raw, untouched=untouched)
+        return frame
 
     def restore(self, frame: PreparedFrame, region: Region, photons: np.ndarray) -> np.ndarray:
-        """A region's denoised counts. Gaps, saturation and transparency are as they came."""
-        denoised = self._zero + photons * self._photon
-        if frame.raw is None or frame.untouched is None:
-            return denoised
-        result = frame.raw[..., *region].astype("f4")
-        for index, noise in enumerate(self.noise):
-            plane = result[index]
-            limit = _saturation(frame.raw.dtype, noise)
-            keep = frame.untouched[index, *region] | _saturated(plane, limit, noise)
-            ceiling = np.maximum(plane, limit)
-            np.copyto(plane, np.minimum(denoised[index], ceiling), where=~keep)
-        return result
+        """A region's counts, from the denoised photons of its `working_region`.
+
+        Gaps, cosmic rays, saturation and transparency are as they came.
+        """
+        working = self.working_region(region, frame.shape)
+        counts = self._zero + photons * self._photon
+        if self.stripes and frame.illumination is not None:
+            counts = self.stripes.relit(counts, frame.illumination[working])
+        if frame.raw is not None and frame.untouched is not None:
+            denoised = counts
+            counts = frame.raw[..., *working].astype("f4")
+            for index, noise in enumerate(self.planes):
+                limit = _saturation(frame.raw.dtype, noise)
+                keep = frame.untouched[index] | _saturated(frame.raw[index], limit, noise)
+                ceiling = np.maximum(counts[index], limit)
+                np.copyto(counts[index], np.minimum(denoised[index], ceiling), where=~keep[working])
+        return self.as_frame(counts, region, frame.shape)
+
+    def _nearby_planes(self, nearby: NearbyFrames, index: int) -> Iterator[np.ndarray]:
+        for other in nearby():
+            yield mosaic.split(other, self.period)[index]
 
     @property
     def _zero(self) -> np.ndarray:
-        return _for_each_plane([noise.zero for noise in self.noise])
+        return _for_each_plane([noise.zero for noise in self.planes])
 
     @property
     def _photon(self) -> np.ndarray:
-        return _for_each_plane([noise.photon * self.strength for noise in self.noise])
+        strength = self.strength * (self.stripes.excess if self.stripes else 1)
+        return _for_each_plane([noise.photon * strength for noise in self.planes])
 
 
 def _for_each_plane(values: list[float]) -> np.ndarray:
@@ -119,6 +152,16 @@ def _unmeasured(raw: np.ndarray, counts: np.ndarray, noise: NoiseModel) -> np.nd
         return missing
     impossible = counts < lowest_possible
     return impossible if missing is None else missing | impossible
+
+
+def _cosmic_rays(
+    counts: np.ndarray, others: Iterable[np.ndarray], noise: NoiseModel
+) -> np.ndarray | None:
+    def in_photons(plane: np.ndarray) -> np.ndarray:
+        return (plane.astype("f4", copy=False) - noise.zero) / noise.photon
+
+    lit = (other for other in others if np.fmax.reduce(other, None) > np.fmin.reduce(other, None))
+    return find_hits(in_photons(counts), (np.nan_to_num(in_photons(other)) for other in lit))
 
 
 def _filled(
@@ -149,6 +192,13 @@ def _saturation(dtype: np.dtype, noise: NoiseModel) -> np.float32:
 def _saturated(plane: np.ndarray, limit: np.float32, noise: NoiseModel) -> np.ndarray:
     """The pixels that the light, and not its noise, has taken to the limit."""
     at_limit = plane == limit
-    if at_limit.any() and limit - noise.zero < FEW_PHOTONS * noise.gain:
-        return solid_parts(at_limit)
-    return at_limit
+    if not at_limit.any():
+        return at_limit
+    whole_range = limit - max(noise.zero, 0) if limit > 0 else limit - noise.zero
+    if whole_range**2 >= FEW_PHOTONS * noise.variance(limit):
+        return at_limit
+    solid = solid_parts(at_limit)
+    # Where many pixels round it clip, chance makes solid blocks too.
+    scattered = ndimage.uniform_filter(at_limit & ~solid, SURROUNDINGS, "f4")
+    open_area = ndimage.uniform_filter(~solid, SURROUNDINGS, "f4")
+    return solid & (scattered <= MOST_SCATTERED * open_area + 1e-6)

@@ -1,16 +1,12 @@
-"""Taking a camera's fixed pattern off, given frames taken in the dark."""
-
-from dataclasses import replace
+"""A camera's fixed pattern, from frames taken in the dark."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from photoncraft.data.axes import UNLABELLED, Layout
-from photoncraft.data.lazy import LazyArray, full_key, plane_keys
+from photoncraft.data.axes import Layout, ends_in_rgb
+from photoncraft.data.lazy import plane_keys
 from photoncraft.data.stack import Stack, as_stack
 from photoncraft.errors import InputError
-
-FEWEST_SATURATED = 3  # pixels that share a plane's highest value
 
 
 def fixed_pattern(dark: ArrayLike) -> np.ndarray:
@@ -32,30 +28,22 @@ def fixed_pattern(dark: ArrayLike) -> np.ndarray:
     return np.nan_to_num(mean - np.nanmedian(mean)).astype("f4")
 
 
-def without_pattern(stack: Stack, layout: Layout, pattern: np.ndarray) -> Stack:
-    """The stack, lazily, with a pattern subtracted from each of its planes."""
-    image = sorted(layout.image)
-    shape = tuple(stack.shape[axis] for axis in image)
+def pattern_for(dark: ArrayLike, layout: Layout) -> np.ndarray:
+    """The dark frames' pattern, as the rows and columns of a stack's planes."""
+    pattern = fixed_pattern(dark)
+    shape = tuple(layout.shape[axis] for axis in sorted(layout.image))
     if shape != pattern.shape:
         raise InputError(
             f"The dark frame is {pattern.shape} pixels and the images are {shape}, "
             "but they must match."
         )
-
-    def fetch(index: tuple[int, ...]) -> np.ndarray:
-        raw = stack[full_key(index, image)]
-        # Zero fill and saturation do not carry the pattern, and must stay recognisable.
-        keep = raw == 0
-        brightest = raw == raw.max()
-        if brightest.sum() >= FEWEST_SATURATED:
-            keep |= brightest
-        return np.where(keep, raw, raw - pattern).astype("f4")
-
-    return replace(stack, data=LazyArray(stack.shape, "f4", image, fetch))
+    return pattern.transpose(np.argsort(layout.image))
 
 
 def _has_several_channels(stack: Stack) -> bool:
-    may_be_rgb = stack.axes[-1] == UNLABELLED and stack.ndim > 2 and stack.shape[-1] in (3, 4)
-    if may_be_rgb or stack.axes[-1] == "S":
+    if ends_in_rgb(stack.shape, stack.axes):
         return True
-    return "C" in stack.axes and stack.shape[stack.axes.index("C")] > 1
+    return any(
+        letter in "CS" and length > 1
+        for letter, length in zip(stack.axes, stack.shape, strict=True)
+    )

@@ -1,4 +1,4 @@
-"""All that is known of the detector behind a stack: its noise and its fixed pattern."""
+"""All that is known of the detector behind a stack: its noise, and what else it does."""
 
 import hashlib
 from dataclasses import asdict, dataclass, replace
@@ -8,51 +8,88 @@ import numpy as np
 
 from photoncraft.data.axes import Layout
 from photoncraft.data.stack import Stack
-from photoncraft.noise.calibration import noise_for
-from photoncraft.sensor.dark import fixed_pattern, without_pattern
 from photoncraft.noise.model import NoiseModel, common_noise
 from photoncraft.noise.photons import PhotonConversion
+from photoncraft.sensor.dark import pattern_for
+from photoncraft.sensor.findings import Findings
+from photoncraft.sensor.survey import survey
+from photoncraft.sensor.views import with_planes_changed
 from photoncraft.settings import DenoiseSettings
 
 
 @dataclass(frozen=True, eq=False)
 class Detector:
-    """Measured once for a stack, and small enough to send to a worker."""
+    """Measured once for a stack, and small enough to send to a worker.
+
+    Nothing in it depends on a frame's index, so it serves any run of the stack's frames.
+    """
 
     noise: tuple[NoiseModel, ...]  # of each channel
-    pattern: np.ndarray | None = None  # (Y, X) in counts, from dark frames
+    dark: np.ndarray | None = None  # the pattern of dark frames, (Y, X) in counts
+    findings: tuple[Findings, ...] = ()  # of each channel. By default nothing
+    full_scale: float | None = None  # of an integer stack, which correcting turns into floats
+
+    def __post_init__(self) -> None:
+        if not self.findings:
+            object.__setattr__(self, "findings", (Findings(),) * len(self.noise))
 
     def corrected(self, stack: Stack, layout: Layout) -> Stack:
         """The stack, lazily, with what the detector added to it taken off."""
-        return stack if self.pattern is None else without_pattern(stack, layout, self.pattern)
+        if self.dark is None and not any(found.adds_anything for found in self.findings):
+            return stack
+        return with_planes_changed(stack, layout, self._cleaned)
 
     def after_correction(self) -> Self:
         """The detector of a `corrected` stack, or of any crop of one: it takes nothing off."""
-        return replace(self, pattern=None)
+        kept = tuple(replace(found, interference=(), patterns=()) for found in self.findings)
+        return replace(self, dark=None, findings=kept)
 
     def conversion(self, channels: range, is_joint: bool, strength: float = 1) -> PhotonConversion:
         """Counts to photons for these channels. A network that sees them jointly needs one unit."""
-        noise = [self.noise[channel] for channel in channels]
-        return PhotonConversion(common_noise(noise) if is_joint else noise, strength)
+        own = self.of_channels(channels)
+        noise = [
+            model if model.saturation is not None else replace(model, saturation=self.full_scale)
+            for model in own.noise
+        ]
+        return PhotonConversion(
+            common_noise(noise) if is_joint else noise,
+            strength,
+            period=max(found.period for found in own.findings),
+            stripes=own.findings[0].stripes if len(noise) == 1 else None,
+        )
 
     def of_channels(self, channels: range) -> Self:
         """The detector of a stack that holds only these channels."""
-        return replace(self, noise=tuple(self.noise[channel] for channel in channels))
+        return replace(
+            self,
+            noise=tuple(self.noise[channel] for channel in channels),
+            findings=tuple(self.findings[channel] for channel in channels),
+        )
 
     def corrections(self) -> list[str]:
-        """A short sentence on each thing that is taken off, for docks, commands and reports."""
-        return [] if self.pattern is None else ["Camera pattern removed, from dark frames."]
+        """A short sentence on each thing that is taken off or kept, for docks and reports."""
+        sentences = [] if self.dark is None else ["Camera pattern removed, from dark frames."]
+        sentences += [sentence for found in self.findings for sentence in found.sentences()]
+        return list(dict.fromkeys(sentences))
 
     def record(self) -> dict[str, Any]:
         """This detector's part of a result's record."""
         return {
             "noise": [asdict(noise) | {"measured": []} for noise in self.noise],
-            "dark": self.pattern is not None and hashlib.sha256(self.pattern.tobytes()).hexdigest(),
+            "dark": self.dark is not None and hashlib.sha256(self.dark.tobytes()).hexdigest(),
+            "sensor": [found.record() for found in self.findings],
         }
+
+    def _cleaned(self, channel: int, plane: np.ndarray) -> np.ndarray:
+        return self.findings[channel].cleaned(plane if self.dark is None else plane - self.dark)
 
 
 def characterise(stack: Stack, layout: Layout, settings: DenoiseSettings) -> Detector:
     """Take what the settings' `noise` and `dark` say, and measure the rest."""
-    pattern = None if settings.dark is None else fixed_pattern(settings.dark)
-    corrected = Detector((), pattern).corrected(stack, layout)
-    return Detector(tuple(noise_for(corrected, layout, settings.noise)), pattern)
+    dark = None if settings.dark is None else pattern_for(settings.dark, layout)
+    full_scale = np.iinfo(stack.dtype).max if stack.dtype.kind in "iu" else None
+    if dark is not None:
+        stack = with_planes_changed(stack, layout, lambda _, plane: plane - dark)
+    noise, findings = survey(stack, layout, settings.noise, seeks_pattern=dark is None)
+    is_corrected = dark is not None or any(found.adds_anything for found in findings)
+    return Detector(tuple(noise), dark, tuple(findings), full_scale if is_corrected else None)
