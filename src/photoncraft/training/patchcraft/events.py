@@ -20,10 +20,15 @@ DARKEST_LEVEL = 0.1  # photons. A darker crop gets the spots that this level wou
 FLASH_SIGMA = 1.5  # pixels
 FLASH_STRENGTH = 12
 
+# Like a faint calcium spike in a small cell.
+TRANSIENT_SIGMA = 3  # pixels
+TRANSIENT_STRENGTH = 5
+TRANSIENT_LIFETIME = 6  # frames
+
 # Each range is drawn from evenly on a log scale.
-EVENT_STRENGTHS = (4, 24)
-EVENT_SIGMAS = (1.1, 3.85)  # pixels
-EVENT_LIFETIMES = (0.1, 4)  # frames
+EVENT_STRENGTHS = (3, 20)
+EVENT_SIGMAS = (1.1, 4.5)  # pixels
+EVENT_LIFETIMES = (0.2, 10)  # frames
 EVENT_CHANCE = 0.6  # that a spot is planted at all
 ELSEWHEN_CHANCE = 0.6  # that it starts in one of the nearer rings, not in the input's frame
 NEARER_RINGS = 8
@@ -38,6 +43,16 @@ def with_flashes(batch: Batch, random: Generator) -> Batch:
     return _with_light(batch, spots.sum(1, keepdims=True), random)
 
 
+def with_transients(batch: Batch, random: Generator) -> tuple[Batch, Batch]:
+    """The same faint transients twice: starting in the next frame, and in this one."""
+    shape = (len(batch.inputs), SPOTS_PER_PAIR)
+    sigmas = np.full(shape, TRANSIENT_SIGMA)
+    spots = _spots(batch, sigmas, np.full(shape, TRANSIENT_STRENGTH), random)
+    lifetimes = np.full(shape, TRANSIENT_LIFETIME)
+    before = _with_decays(batch, spots, np.ones(shape), lifetimes, random)
+    return before, _with_decays(batch, spots, np.zeros(shape), lifetimes, random)
+
+
 def with_events(batch: Batch, random: Generator) -> Batch:
     """Add spots that rise and decay, in this frame or, so that none leaks in, in a ring."""
     shape = (len(batch.inputs), SPOTS_PER_PAIR)
@@ -47,6 +62,13 @@ def with_events(batch: Batch, random: Generator) -> Batch:
     onsets = random.choice(_RING_TIMES[:NEARER_RINGS], shape)
     onsets *= random.random(shape) < ELSEWHEN_CHANCE
     lifetimes = _log_uniform(EVENT_LIFETIMES, shape, random)
+    return _with_decays(batch, spots, onsets, lifetimes, random)
+
+
+def _with_decays(
+    batch: Batch, spots: np.ndarray, onsets: np.ndarray, lifetimes: np.ndarray, random: Generator
+) -> Batch:
+    """Light each spot from its onset, in frames after the input's, and let it decay."""
     age = np.append(0, _RING_TIMES) - onsets[..., None]
     courses = np.where(age >= 0, np.exp(-age.clip(0) / lifetimes[..., None]), 0)
     light = np.einsum("pst,psyx->ptyx", courses.astype("f4"), spots)

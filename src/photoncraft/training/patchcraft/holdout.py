@@ -11,7 +11,7 @@ from photoncraft.training.patchcraft.bursts import Burst
 
 ONE_IN = 7
 HELD_REMAINDER = 3  # of a cell's number. It keeps the frame's corner cell for training
-LARGEST_CELL = 32  # pixels
+LARGEST_CELL = 16  # pixels. Larger ones are too few to be a fair sample of a sparse scene
 FEWEST_CELLS = 8  # along a frame's shorter side
 
 

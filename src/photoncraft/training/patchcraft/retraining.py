@@ -161,8 +161,7 @@ class Selection:
         self._validator = Validator(sampler)
         measured = self._validator.measure(start)
         is_correlated = any(noise.is_correlated for noise in sampler.pairs.noise)
-        target_noise = self._validator.target_noise
-        self._criteria = Criteria(measured, target_noise, is_correlated, guards_events)
+        self._criteria = Criteria(measured, is_correlated, guards_events)
         self._example = measured.example
         self.estimator = start.copy()
         self.verdict: Verdict = self._criteria.verdict(measured)
@@ -186,9 +185,11 @@ class Selection:
             self._example = measured.example
 
     def rose_since(self, step: float) -> bool:
-        """Whether the last gain is clearly above all up to this step, and does no harm."""
+        """Whether the last gain is clearly above all up to this step, and more would count."""
         best_before = max(gain for at, gain in self.curve if at <= step)
-        return self.curve[-1][1] > max(best_before, 0) + RISING_GAIN and not self.verdict.harm
+        has_risen = self.curve[-1][1] > max(best_before, 0) + RISING_GAIN
+        may_help = self.verdict.is_better or (self.verdict.is_correlated and not self.verdict.harm)
+        return has_risen and may_help
 
 
 class Retraining:
@@ -306,7 +307,7 @@ class Retraining:
             "seed": self._settings.seed,
         }
         card: RetrainingCard = {
-            "verdict": verdict.sentence(start.name),
+            "verdict": verdict.sentence(start.name, is_rising, kept / len(pairs)),
             "improved": verdict.is_better,
             "gain_db": verdict.gain,
             "rising": is_rising,

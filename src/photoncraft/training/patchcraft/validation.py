@@ -1,4 +1,4 @@
-"""Measuring a network's error on held-out pixels, twice over.
+"""Measuring a network's error without clean data, twice over.
 
 Targets lack whatever changes from frame to frame, so they praise a network that smooths such
 things away. Monte Carlo SURE (Stein's unbiased risk estimate, with the divergence found by a
@@ -13,31 +13,38 @@ from numpy.random import Generator
 from torch import Tensor
 
 from photoncraft.inference.pipeline import Pipeline
-from photoncraft.networks.estimator import Estimate, Estimator
+from photoncraft.networks.estimator import Estimator
 from photoncraft.noise.model import NoiseModel
 from photoncraft.planes import local_mean
-from photoncraft.training.patchcraft.events import with_flashes
+from photoncraft.training.patchcraft.events import with_flashes, with_transients
 from photoncraft.training.patchcraft.sampler import Batch, PairSampler
 
 MOST_CROPS = 256
 BATCH_SIZE = 16
 PROBE_SIZE = 0.3  # of the noise: the step of the finite difference that gives the divergence
+ERROR_RATIO_SPREAD = 0.4  # how far from 1 a trained network's error over its divergence may lie
+LEAST_ERROR_RATIO = 0.4
+LEAST_ERROR = 1e-9  # photons squared. It only keeps a ratio finite
 LEVEL_WINDOW = 5  # pixels over which brightness is averaged to scale the probe
 
 
 class Measurement(NamedTuple):
-    """What one network does to the held-out crops. Errors are mean squares, for each crop."""
+    """What one network does to the validation crops. Errors are mean squares, for each crop."""
 
-    target_errors: np.ndarray  # against the stitched targets
-    sure: np.ndarray  # plus the noise's variance, which is the same for every network
-    residual_noise: float  # the variance that comes through: a floor under the true error
+    # Each of these is only known up to a constant, which is the same for every network.
+    target_errors: np.ndarray  # on held-out pixels, in the crops that have a good target
+    sure: np.ndarray  # on all pixels
+    # The true error that those two stand for, as a mean over their crops.
+    error_at_targets: float
+    error: float
     brightness: float  # relative to the inputs
     flash_kept: float  # the fraction of a planted one-frame spot that comes through
+    rise_kept: float  # and of a faint transient's rise from one frame to the next
     example: np.ndarray  # (channels, Y, X)
 
 
 class Validator:
-    """Holds the held-out crops and one set of probes, so that networks are compared in pairs."""
+    """Holds the validation crops and one set of probes, so that networks are compared in pairs."""
 
     def __init__(self, sampler: PairSampler) -> None:
         pairs = sampler.pairs
@@ -54,6 +61,7 @@ class Validator:
         self._targets = torch.cat([batch.targets for batch in self._batches])
         self._held_out = torch.cat([batch.held_out for batch in self._batches])
         self._flashed = with_flashes(self._batches[0], random)
+        self._transients = with_transients(self._batches[0], random)
         noise = [model for batch in self._batches for model in batch.noise]
         residuals = (self._targets - self._inputs)[torch.from_numpy(self._has_good_target)]
         self._probes = _noise_like(self._inputs, noise, residuals, random)
@@ -65,47 +73,62 @@ class Validator:
         """The input of every measurement's `example`."""
         return self._inputs[self._shown].numpy(force=True)
 
-    @property
-    def target_noise(self) -> float:
-        """The part of the error against targets that no network can remove."""
-        return float(self._target_errors(self._inputs).mean() / 2)
-
     def measure(self, estimator: Estimator) -> Measurement:
-        """Run the pipeline that users run on the held-out crops."""
+        """Run the pipeline that users run on the validation crops."""
         pipeline = Pipeline(estimator)
-        photons, relative_variance = _run(pipeline, self._batches)
+        photons = _run(pipeline, self._batches)
         probed = [
             batch._replace(inputs=batch.inputs + PROBE_SIZE * probes)
             for batch, probes in zip(self._batches, self._probes.split(BATCH_SIZE), strict=True)
         ]
-        response = (_run(pipeline, probed).photons - photons) / PROBE_SIZE
-        data_error = (photons - self._inputs).square()
-        divergence = self._probes * response
-        flash = self._flashed.targets - self._batches[0].targets
-        flash_response = _run(pipeline, [self._flashed]).photons - photons[:BATCH_SIZE]
+        response = (_run(pipeline, probed) - photons) / PROBE_SIZE
+        divergence = _crop_means(self._probes * response)
+        error_ratio = self._error_ratio(photons, divergence)
+        before, onset = (_run(pipeline, [batch]) for batch in self._transients)
+        flash_response = _run(pipeline, [self._flashed]) - photons[:BATCH_SIZE]
         return Measurement(
             target_errors=self._target_errors(photons),
-            sure=self._held_out_means(data_error + 2 * divergence),
-            # Each pooled frame passes as much noise as the probed one.
-            residual_noise=float((response.square() / relative_variance).mean()),
+            sure=_crop_means((photons - self._inputs).square()) + 2 * divergence,
+            error_at_targets=error_ratio * max(divergence[self._has_good_target].mean(), LEAST_ERROR),
+            error=error_ratio * max(divergence.mean(), LEAST_ERROR),
             brightness=float(photons.sum() / self._inputs.sum()),
-            flash_kept=float((flash_response * flash).sum() / flash.square().sum()),
+            flash_kept=self._kept(flash_response, self._flashed),
+            rise_kept=self._kept(onset - before, self._transients[1]),
             example=photons[self._shown].numpy(force=True),
         )
 
+    def _error_ratio(self, photons: Tensor, divergence: np.ndarray) -> float:
+        """The true error over the divergence.
+
+        By Tweedie's formula it is 1 for a least-squares denoiser. For any other, the error
+        exceeds the divergence by the mean of (estimate - input)(estimate - target). That mean is
+        noisy, so it counts only as far as its precision warrants.
+        """
+        products = _crop_means((photons - self._inputs) * (photons - self._targets))
+        unit = max(divergence[self._has_good_target].mean(), LEAST_ERROR)
+        excess = products[self._has_good_target] / unit
+        variance = excess.var() / max(len(excess) - 1, 1)
+        trust = ERROR_RATIO_SPREAD**2 / (ERROR_RATIO_SPREAD**2 + variance)
+        return max(float(1 + trust * excess.mean()), LEAST_ERROR_RATIO)
+
     def _target_errors(self, photons: Tensor) -> np.ndarray:
-        return self._held_out_means((photons - self._targets).square())[self._has_good_target]
+        squares = (photons - self._targets).square() * self._held_out
+        return (_crop_means(squares) / _crop_means(self._held_out))[self._has_good_target]
 
-    def _held_out_means(self, images: Tensor) -> np.ndarray:
-        means = (images * self._held_out).mean((1, 2, 3)) / self._held_out.mean((1, 2, 3))
-        return means.numpy(force=True).astype("f8")
+    def _kept(self, response: Tensor, planted: Batch) -> float:
+        light = (planted.targets - self._batches[0].targets).expand_as(response)
+        return float((response * light).sum() / light.square().sum())
 
 
-def _run(pipeline: Pipeline, batches: list[Batch]) -> Estimate:
+def _crop_means(images: Tensor) -> np.ndarray:
+    return images.mean((1, 2, 3)).numpy(force=True).astype("f8")
+
+
+def _run(pipeline: Pipeline, batches: list[Batch]) -> Tensor:
     estimates = [
         pipeline.run(batch.inputs, batch.rings.within if batch.rings else None) for batch in batches
     ]
-    return Estimate(*map(torch.cat, zip(*estimates, strict=True)))
+    return torch.cat([estimate.photons for estimate in estimates])
 
 
 def _noise_like(
