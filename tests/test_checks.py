@@ -131,6 +131,18 @@ def test_a_crowded_scene_taken_for_noise_is_told_though_no_flag_shows_it():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("stabilise", [False, True])
+def test_detail_lost_to_motion_is_told_and_an_aligned_run_is_sound(stabilise):
+    scene = 6 * blobs((128, 128), sigma=1.5)
+    moves = rng().integers(-3, 4, (32, 2))
+    noisy = filmed(np.array([np.roll(scene, move, (0, 1)) for move in moves]))
+    assert summary_of(noisy, noise=CAMERA, stabilise=stabilise).is_sound
+    sentence = summary_of(noisy, noise=CAMERA, align=False, stabilise=stabilise).flag_sentence
+    assert "comes again in later frames" in sentence
+    assert "alignment is off" in sentence
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("frames", [1, 12])
 @pytest.mark.parametrize("kind", ["filtered", "smeared", "resampled", "banded"])
 def test_truly_correlated_noise_raises_no_warning(kind, frames):

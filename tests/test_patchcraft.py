@@ -112,6 +112,18 @@ def test_patch_and_box_follow_the_noise_and_the_motion():
     assert busy["box"] > 19
 
 
+def test_a_moving_samples_rings_are_cut_and_flipped_with_their_counts():
+    scene = 30 * blobs((72, 72), sigma=2)
+    moving = counted(np.array([np.roll(scene, 2 * time, 1) for time in range(8)]))
+    still = counted(still_movie(4, shape=(72, 72)))
+    pairs = pc.craft_pairs([moving, still], axes="TYX", noise=PHOTON_COUNTER, count=60)
+    batch = PairSampler(pairs, -np.inf, with_rings=True, random=rng()).draw(16)
+    counts = batch.rings.counts
+    assert counts.shape == batch.rings.means.shape
+    assert (counts.amin((2, 3)) < counts.amax((2, 3))).any()
+    assert torch.equal(batch.flipped([3]).rings.counts, counts.flip(3))
+
+
 def test_several_stacks_and_planes_feed_one_model():
     volume = np.stack([counted(still_movie(4, seed=z), z) for z in range(3)], 1)
     movie = filmed(still_movie(4, shape=(80, 70)))

@@ -1,7 +1,6 @@
 """The checks of a whole stack, and their files, from one pass over its frames."""
 
 import tempfile
-from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from photoncraft.checks.findings import Summary
-from photoncraft.checks.maps import KINDS, maps_of
+from photoncraft.checks.maps import KINDS, maps_of, unstabilised
 from photoncraft.checks.summary import Examination, channel_movies
 from photoncraft.checks.traces import Tracer, labelled_regions
-from photoncraft.data.stack import Movie
 from photoncraft.files import check_writable
 from photoncraft.inference.denoiser import Denoiser
-from photoncraft.inference.engine import Denoised
 from photoncraft.io.writing import writing
 from photoncraft.progress import Progress, Task
 
@@ -29,8 +26,9 @@ def checking(
     """Summarise the middle movie of each channel, by its title.
 
     With a `prefix`, write PREFIX_removed.tif and PREFIX_pooled.tif of the whole stack and, with
-    `labels` too, PREFIX_traces_channelN.csv.
+    `labels` too, PREFIX_traces_channelN.csv. Labels are on the first frame, and follow the sample.
     """
+    denoiser = unstabilised(denoiser)
     examinations = {
         title: Examination(denoiser, movie) for title, movie in channel_movies(denoiser).items()
     }
@@ -54,10 +52,12 @@ def _exporting(
         for number, examination in enumerate(examinations, 1):
             movie = examination.movie
             regions = labelled_regions(labels, movie.frame_shape)
-            tracers[Path(f"{prefix}_traces_channel{number}.csv")] = Tracer(movie, regions)
+            shifts = (yield from denoiser.tracking(movie)) if denoiser.settings.align else None
+            path = Path(f"{prefix}_traces_channel{number}.csv")
+            tracers[path] = Tracer(movie, regions, shifts=shifts)
     paths = {kind: Path(f"{prefix}_{kind}.tif") for kind in KINDS}
     for path in (*tracers, *paths.values()):
-        check_writable(path, overwrite=overwrite, inputs=denoiser.stack.sources)
+        check_writable(path, overwrite=overwrite, inputs=denoiser.sources)
     with ExitStack() as scratch:
         # A writer pulls its own frames, so the maps wait for it on disk.
         maps = {}
@@ -66,7 +66,7 @@ def _exporting(
             maps[kind] = np.memmap(file, "f4", "w+", shape=denoiser.layout.shape)
         watchers: list[Examination | Tracer] = [*examinations, *tracers.values()]
         done = 0
-        for movie, time, frame in scratch.enter_context(closing(_frames(denoiser))):
+        for movie, time, frame in scratch.enter_context(closing(denoiser.stream())):
             for kind, planes in maps_of(denoiser, movie, time, frame).items():
                 maps[kind][movie.key_at(time)] = movie.in_stack_order(planes)
             for watcher in watchers:
@@ -80,10 +80,3 @@ def _exporting(
             yield from writing(path, stack, axes=stack.axes, overwrite=overwrite)
     for path, tracer in tracers.items():
         tracer.traces().save(path, overwrite=overwrite)
-
-
-def _frames(denoiser: Denoiser) -> Generator[tuple[Movie, int, Denoised]]:
-    for movie in denoiser.movies():
-        with closing(denoiser.engine(movie).stream(range(len(movie)))) as stream:
-            for time, frame in enumerate(stream):
-                yield movie, time, frame

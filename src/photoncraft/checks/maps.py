@@ -1,5 +1,8 @@
 """What was removed and how many frames were pooled."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 
 from photoncraft.checks.residual import removed
@@ -10,10 +13,18 @@ from photoncraft.inference.engine import Denoised
 KINDS = ("removed", "pooled")
 
 
+def unstabilised(denoiser: Denoiser) -> Denoiser:
+    """The same denoiser, with frames that lie on the raw ones, as every comparison needs."""
+    twin = copy.copy(denoiser)
+    twin.settings = replace(denoiser.settings, stabilise=False)
+    return twin
+
+
 def frame_maps(denoiser: Denoiser, position: tuple[int, ...]) -> dict[str, np.ndarray]:
     """Denoise the frame through a position, and give its `maps_of`."""
     movie = denoiser.movie_at(position)
-    return maps_of(denoiser, movie, denoiser.time_at(position), denoiser.frame(position))
+    frame = unstabilised(denoiser).frame(position)
+    return maps_of(denoiser, movie, denoiser.time_at(position), frame)
 
 
 def maps_of(denoiser: Denoiser, movie: Movie, time: int, frame: Denoised) -> dict[str, np.ndarray]:

@@ -5,7 +5,6 @@ from importlib.metadata import version
 from photoncraft import __version__
 from photoncraft.inference.denoiser import Denoiser
 from photoncraft.networks.card import RetrainingCard
-from photoncraft.temporal.rings import REACH
 
 CITATIONS = (
     'W. Feng and Y. Chen, "Fast and Accurate Poisson Denoising with Optimized Nonlinear '
@@ -28,22 +27,13 @@ def methods_paragraph(denoiser: Denoiser) -> str:
         f"{model.weights_hash[:HASH_DIGITS]}), at strength {denoiser.settings.strength:g}.",
         f"Detector noise was {origin} ({noise}).",
         *denoiser.detector.corrections(),
-        _pooling_sentence(denoiser),
+        denoiser.pooling_sentence(),
     ]
+    if denoiser.settings.stabilise:
+        sentences.append("The sample's motion as a whole was then taken out of the result.")
     if "retraining" in model.card:
         sentences += _retraining_sentences(model.card["retraining"])
     return " ".join([*sentences, "Intensities were not rescaled."])
-
-
-def _pooling_sentence(denoiser: Denoiser) -> str:
-    layout = denoiser.layout
-    pool = denoiser.settings.pool
-    if not denoiser.model.pools_time or layout.pooled_axis is None or pool == "none":
-        return "Each frame was denoised on its own."
-    reach = min(REACH, layout.length(layout.pooled_axis) - 1)
-    what = "planes" if layout.time is None else "frames"
-    sides = "before and after" if pool == "both" else "before"
-    return f"Each pixel was pooled with up to {reach} {what} {sides}, where it did not change."
 
 
 def _retraining_sentences(card: RetrainingCard) -> list[str]:

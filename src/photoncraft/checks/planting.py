@@ -37,7 +37,8 @@ def brightest_region(frame: np.ndarray) -> Region:
     light = np.nan_to_num(frame.astype("f4"), posinf=0, neginf=0).sum(0)
     totals = ndimage.uniform_filter(light - light.min(), size, mode="constant")
     centre = np.unravel_index(totals.argmax(), totals.shape)
-    top, left = np.clip(centre - size // 2, 0, light.shape - size).tolist()
+    corner = np.clip(centre - size // 2, 0, light.shape - size)
+    top, left = (corner - corner % 2).tolist()  # which keeps a colour mosaic in phase
     return slice(top, top + int(size[0])), slice(left, left + int(size[1]))
 
 
@@ -46,7 +47,6 @@ class Excerpt:
 
     def __init__(self, denoiser: Denoiser, movie: Movie, region: Region) -> None:
         self._detector = denoiser.detector.after_correction().of_channels(movie.channels)
-        self._settings = replace(denoiser.settings, axes="TSYX")
         self._random = np.random.default_rng(0)
         middle = len(movie) // 2
         times = range(max(0, middle - REACH), min(len(movie), middle + REACH + 1))
@@ -54,7 +54,13 @@ class Excerpt:
         self._frames = np.array([movie.frame(time)[:colours, *region] for time in times], "f4")
         self._middle = middle - times.start
         self._has_time = movie.layout.time is not None
-        self._plain = self._denoised(self._frames)
+        # One denoiser reads each altered copy in turn, so the motion is measured only once.
+        self._altered = self._frames.copy()
+        settings = replace(denoiser.settings, axes="TSYX", stabilise=False)
+        self._denoiser = Denoiser.from_settings(self._altered, settings, self._detector)
+        shifts = self._denoiser.shifts() if settings.align else np.zeros((len(times), 2))
+        self._moves = np.rint(shifts - shifts[self._middle]).astype(int)
+        self._plain = self._denoised()
         noise = self._detector.noise
         self._gain = np.array([model.gain for model in noise]).reshape(-1, 1, 1)
         variances = [model.variance(plane) for model, plane in zip(noise, self._plain, strict=True)]
@@ -99,7 +105,7 @@ class Excerpt:
             added = np.zeros_like(self._frames)
             light = height * np.outer(one_sd, course)
             added[self._middle :, :, is_cell] = np.moveaxis(self._counted(light), -1, 0)
-            response = self._response(added)[:, is_cell] / one_sd
+            response = self._response(_rolled(added, self._moves))[:, is_cell] / one_sd
             # Against the photons that really arrived, or their shot noise would blur the figure.
             arrived = added[self._middle][:, is_cell] / one_sd
             is_known = np.isfinite(response)
@@ -117,9 +123,10 @@ class Excerpt:
     def _trace_deviations(self, cells: np.ndarray) -> np.ndarray:
         """By label, from the steps between independent frames, which events hardly affect."""
         lag = max(model.lag for model in self._detector.noise)
+        frames = _rolled(self._frames, -self._moves)
         deviations = np.zeros(cells.max() + 1)
         for label, pixels in ndimage.value_indices(cells, ignore_value=0).items():
-            trace = self._frames[..., *pixels].mean((1, 2))
+            trace = frames[..., *pixels].mean((1, 2))
             steps = trace[lag:] - trace[:-lag]
             steps = steps[np.isfinite(steps)]
             scatter = stats.median_abs_deviation(steps, scale="normal") if len(steps) else 0
@@ -132,11 +139,18 @@ class Excerpt:
         return self._gain * self._random.poisson(light / self._gain)
 
     def _response(self, added: np.ndarray) -> np.ndarray:
-        return self._denoised(self._frames + added) - self._plain
+        np.add(self._frames, added, out=self._altered)
+        return self._denoised() - self._plain
 
-    def _denoised(self, frames: np.ndarray) -> np.ndarray:
-        denoiser = Denoiser.from_settings(frames, self._settings, self._detector)
-        return denoiser.frame((self._middle, 0, 0, 0)).values
+    def _denoised(self) -> np.ndarray:
+        engine = self._denoiser.engine(next(self._denoiser.movies()))
+        return engine.frame(self._middle).values
+
+
+def _rolled(frames: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """Each frame (colours, Y, X) moved by its own whole pixels."""
+    both = zip(frames, moves, strict=True)
+    return np.array([np.roll(frame, move, (1, 2)) for frame, move in both])
 
 
 def _known_mean(values: np.ndarray) -> float:

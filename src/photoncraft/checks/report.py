@@ -33,14 +33,16 @@ class Report:
 
     def watching(self, result: Stack) -> Stack:
         """The denoiser's lazy result, whose frames are examined as they are streamed."""
-        if not isinstance(result.data, LazyArray) or result.shape != self._denoiser.layout.shape:
+        denoiser = self._denoiser
+        lies_on_raw = result.shape == denoiser.layout.shape and not denoiser.settings.stabilise
+        if not lies_on_raw or not isinstance(result.data, LazyArray):
             return result
         return replace(result, data=_WatchedArray(result.data, self._see))
 
     def writing(self, path: Path, *, overwrite: bool = False) -> Task[None]:
         """Finish the checks, and save the page."""
         denoiser = self._denoiser
-        check_destination(path, overwrite=overwrite, inputs=denoiser.stack.sources)
+        check_destination(path, overwrite=overwrite, inputs=denoiser.sources)
         channels = []
         for title, examination in self.examinations.items():
             summary = yield from examination.finishing()

@@ -19,6 +19,7 @@ from photoncraft.progress import Progress, Task
 CLIP_FRAMES = 16  # consecutive frames for the tests of correlation
 MOST_CLIPS = 4
 FRAMES_PER_CLIP = 100  # a movie gets one more clip for each so many frames
+LEAST_MOVEMENT = 1.5  # pixels
 LOOKING = "Looking for lost structure"
 
 
@@ -84,7 +85,9 @@ class Examination:
             self._clip_frames[time] = np.array(both, "f4")
 
     def reading(self, result: IndexableArray) -> Task[None]:
-        """Take the frames from a finished stack."""
+        """Take the frames from a finished stack, unless they no longer lie on the raw ones."""
+        if self._denoiser.settings.stabilise:
+            return
         denoised = stored(result, self.movie)
         for time in self._times:
             self.see(time, denoised(time, WHOLE))
@@ -123,6 +126,12 @@ class Examination:
             clips += map(correlations.clip_of, raw, denoised)
         return clips
 
+    @property
+    def _could_be_aligned(self) -> bool:
+        settings = self._denoiser.settings
+        is_pooled = self._denoiser.model.pools_time and settings.pool != "none"
+        return is_pooled and self.movie.layout.time is not None and not settings.align
+
     def _brightness_error(self) -> float:
         raw, denoised = self._light.swapaxes(0, 1)
         return float((abs(denoised - raw) / np.where(raw > 0, raw, np.inf)).max())
@@ -135,10 +144,17 @@ class Examination:
                 "What was removed looks like the scene, not like noise: the noise model or the "
                 "strength is probably too high."
             )
-        if any(correlations.repetition(clip).is_scene for clip in clips):
+        repetitions = [correlations.repetition(clip) for clip in clips]
+        if any(repetition.is_scene for repetition in repetitions):
             warnings.append(
                 "Fine detail was lost: what was removed comes again in later frames, "
                 "as noise would not."
+            )
+        movement = max(repetition.movement for repetition in repetitions)
+        if movement >= LEAST_MOVEMENT and self._could_be_aligned:
+            warnings.append(
+                f"The sample moves by about {movement:.0f} pixels within a few frames and "
+                "alignment is off, which costs detail: turn it on."
             )
         return tuple(warnings)
 

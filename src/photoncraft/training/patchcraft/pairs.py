@@ -139,9 +139,15 @@ class Pairs:
 
     def cautions(self) -> list[Warning]:
         """What the user should be told before training on them."""
-        layouts = [crafter.burst.source.movie.layout for crafter in self.crafters]
-        guessed = dict.fromkeys(str(layout) for layout in layouts if layout.guess)
-        return [GuessedAxesWarning(f"The axes were taken to be {axes}.") for axes in guessed]
+        sources = (crafter.burst.source for crafter in self.crafters)
+        movies = {source.number: source.movie for source in sources}
+        guessed = dict.fromkeys(str(own.layout) for own in movies.values() if own.layout.guess)
+        found: list[Warning] = [
+            GuessedAxesWarning(f"The axes were taken to be {axes}.") for axes in guessed
+        ]
+        for stack in (movie.stack for movie in movies.values()):
+            found += [UserWarning(f"{stack.name or 'The stack'} {note}.") for note in stack.notes]
+        return found
 
     def pair(self, index: int) -> np.ndarray:
         """One pair's input and target, as (2, channels, Y, X)."""
@@ -164,7 +170,9 @@ class Pairs:
         burst_of_pair = self.members[:, 0]
         is_own = np.array([burst.source.number == number for burst in bursts])[burst_of_pair]
         origins = np.array([burst.origin for burst in bursts])[burst_of_pair]
-        corners = origins + np.concatenate([crops.corners for crops in self.crops])
+        periods = np.array([burst.source.conversion.period for burst in bursts])[burst_of_pair]
+        corners = np.concatenate([crops.corners for crops in self.crops])
+        corners = origins + periods[:, None] * corners
         return np.flatnonzero(is_own), corners[is_own]
 
 
@@ -271,7 +279,7 @@ def crafting(data: ArrayLike | list[ArrayLike], settings: RetrainSettings) -> Ta
     for number, denoising in enumerate(settings.for_stacks(len(stacks))):
         yield Progress("Measuring the noise", number, len(stacks))
         sources += sources_of(number, stacks[number], denoising, model)
-    smallest_side = min(min(source.movie.frame_shape) for source in sources)
+    smallest_side = min(min(own.movie.frame_shape) // own.conversion.period for own in sources)
     crop = min(CROP_SIDES[settings.recipe], smallest_side)
     fewest_frames = min(len(source.movie) // source.lag for source in sources)
     length = settings.burst or search.burst_length(fewest_frames, model.pools_time)

@@ -8,7 +8,6 @@ from numpy.random import Generator
 from torch import Tensor
 
 from photoncraft.errors import InputError
-from photoncraft.motion.matching import cut
 from photoncraft.noise.model import NoiseModel
 from photoncraft.temporal.rings import RINGS, Rings
 from photoncraft.training.patchcraft.crafter import Crafter, Crops
@@ -33,7 +32,7 @@ class Batch(NamedTuple):
         """With every image mirrored along these axes."""
         return self._replace(
             inputs=self.inputs.flip(axes),
-            rings=self.rings and self.rings._replace(means=self.rings.means.flip(axes)),
+            rings=self.rings and Rings(*(planes.flip(axes) for planes in self.rings)),
             targets=self.targets.flip(axes),
             held_out=self.held_out.flip(axes),
         )
@@ -68,7 +67,10 @@ class PairSampler:
         self.crops = list(pairs.crops)
         variances = torch.cat([crops.variances for crops in self.crops])
         self.usual_variance = variances.mean().to(self.device)
-        self._with_rings = with_rings and any(crafter.burst.rings for crafter in pairs.crafters)
+        rings = [crafter.burst.rings for crafter in pairs.crafters if crafter.burst.rings]
+        self._with_rings = with_rings and bool(rings)
+        # Every batch has one shape, which a CUDA graph needs.
+        self._counts_side = 1 if all(own.is_uniform for own in rings) else pairs.settings["crop"]
         self._shares = np.bincount(pairs.members[~pairs.held_out, 0], minlength=len(self.crops))
         self._fresh_pairs_due = -RENEWAL_RATE * len(self.training)
 
@@ -102,8 +104,12 @@ class PairSampler:
         rings = crafter.burst.rings
         if rings is None:
             means = noisy.new_zeros(1, 2 * len(RINGS), crafter.crop, crafter.crop)
-            return [*tensors, means, means[..., :1, :1]]
-        return [*tensors, cut(rings.means[0], crops.corners[own], crafter.crop), rings.counts]
+            counts = means[..., :1, :1]
+        else:
+            top, left = crops.corners[number]
+            region = (slice(top, top + crafter.crop), slice(left, left + crafter.crop))
+            means, counts = rings.within(region)
+        return [*tensors, means, counts.expand(-1, -1, self._counts_side, self._counts_side)]
 
     def _renew(self, burst: int) -> None:
         """Replace one burst's pairs by new crops, on new grids, through the same cut."""

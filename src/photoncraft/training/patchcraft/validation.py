@@ -89,7 +89,8 @@ class Validator:
         return Measurement(
             target_errors=self._target_errors(photons),
             sure=_crop_means((photons - self._inputs).square()) + 2 * divergence,
-            error_at_targets=error_ratio * max(divergence[self._has_good_target].mean(), LEAST_ERROR),
+            error_at_targets=error_ratio
+            * max(divergence[self._has_good_target].mean(), LEAST_ERROR),
             error=error_ratio * max(divergence.mean(), LEAST_ERROR),
             brightness=float(photons.sum() / self._inputs.sum()),
             flash_kept=self._kept(flash_response, self._flashed),

@@ -45,7 +45,8 @@ class Verdict(NamedTuple):
             advice = "Try a higher s_min, which drops targets that lack part of the scene."
             return f"Retraining gained {figure} but {self.harm}, {outcome} {advice}"
         advice = self._advice(is_rising, kept)
-        return f"Retraining brought no clear gain (at best {figure}), {outcome} {advice}"
+        measured = f"{figure} at best, which is within the measure's own error"
+        return f"Retraining brought no clear gain ({measured}), {outcome} {advice}"
 
     def _advice(self, is_rising: bool, kept: float) -> str:
         if not self.is_correlated:
