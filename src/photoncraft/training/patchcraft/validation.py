@@ -83,15 +83,14 @@ class Validator:
         ]
         response = (_run(pipeline, probed) - photons) / PROBE_SIZE
         divergence = _crop_means(self._probes * response)
-        error_ratio = self._error_ratio(photons, divergence)
+        errors = self._error_ratio(photons, divergence) * divergence
         before, onset = (_run(pipeline, [batch]) for batch in self._transients)
         flash_response = _run(pipeline, [self._flashed]) - photons[:BATCH_SIZE]
         return Measurement(
             target_errors=self._target_errors(photons),
             sure=_crop_means((photons - self._inputs).square()) + 2 * divergence,
-            error_at_targets=error_ratio
-            * max(divergence[self._has_good_target].mean(), LEAST_ERROR),
-            error=error_ratio * max(divergence.mean(), LEAST_ERROR),
+            error_at_targets=max(errors[self._has_good_target].mean(), LEAST_ERROR),
+            error=max(errors.mean(), LEAST_ERROR),
             brightness=float(photons.sum() / self._inputs.sum()),
             flash_kept=self._kept(flash_response, self._flashed),
             rise_kept=self._kept(onset - before, self._transients[1]),

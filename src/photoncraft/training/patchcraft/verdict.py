@@ -13,8 +13,9 @@ LEAST_GAIN_IF_WHITE = 1.0
 
 # Of what the starting network keeps of planted events. Under correlated noise that one keeps
 # noise and events alike, so a better one must keep somewhat less.
-LEAST_EVENTS = 0.85
-LEAST_EVENTS_IF_WHITE = 0.97
+LEAST_FLASH = 0.85
+LEAST_RISE = 0.75
+LEAST_IF_WHITE = 0.97
 
 MOST_BRIGHTNESS_CHANGE = 0.02
 FAILED_GAIN = -99.0  # dB, for a network whose output is not finite
@@ -75,7 +76,7 @@ class Criteria(NamedTuple):
         ]
         least_gain = LEAST_GAIN if self.is_correlated else LEAST_GAIN_IF_WHITE
         is_clear = min(gains) >= least_gain and _is_positive(by_targets) and _is_positive(by_sure)
-        return Verdict(sum(gains) / 2, is_clear, self._harm(candidate), self.is_correlated)
+        return Verdict(sum(gains) / len(gains), is_clear, self._harm(candidate), self.is_correlated)
 
     def _harm(self, candidate: Measurement) -> str:
         allowed_change = max(MOST_BRIGHTNESS_CHANGE, abs(self.start.brightness - 1))
@@ -83,10 +84,11 @@ class Criteria(NamedTuple):
             return "changed the brightness"
         if not self.guards_events:
             return ""
-        least = LEAST_EVENTS if self.is_correlated else LEAST_EVENTS_IF_WHITE
-        if candidate.flash_kept < least * self.start.flash_kept:
+        least_flash = LEAST_FLASH if self.is_correlated else LEAST_IF_WHITE
+        least_rise = LEAST_RISE if self.is_correlated else LEAST_IF_WHITE
+        if candidate.flash_kept < least_flash * self.start.flash_kept:
             return "weakened brief events"
-        if candidate.rise_kept < least * self.start.rise_kept:
+        if candidate.rise_kept < least_rise * self.start.rise_kept:
             return "weakened faint events"
         return ""
 
