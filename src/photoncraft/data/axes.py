@@ -20,7 +20,7 @@ SAMPLED_PAIRS = 8  # of neighbouring planes, spread along the axis
 BIN = 4  # pixels a side, which are averaged so that dim structure rises above the noise
 SHADING_SIGMA = 2  # in squares of 2 x 2 bins. Anything smoother is shading, which wells share
 SMALLEST_JUDGED_SIDE = 4 * BIN
-# Both were chosen by trial, between dim movies of moving cells and stacks of separate fields.
+# Both are rules of thumb, not fits, and lean towards taking the planes as a movie.
 LEAST_SHARED_FRACTION = 0.35  # of a plane's own structure, that its neighbour must show
 CORRELATED_NOISE_ALLOWANCE = 0.06  # for each pair: such noise looks like a little structure
 CHANCE_DEVIATIONS = 3
