@@ -12,7 +12,7 @@ import pytest
 import tifffile
 from commands import command_runner, contents, names, save  # noqa: F401
 from scipy import ndimage
-from simulation import counted, filmed, rng, spot, still_movie
+from simulation import counted, filmed, rms, rng, spot, still_movie
 
 import photoncraft as pc
 from photoncraft.batch.inputs import find_inputs
@@ -229,7 +229,7 @@ def test_a_moved_input_is_still_finished_and_a_copy_beside_it_is_not(run):
 def test_a_rerun_reads_no_input_that_is_untouched(run, monkeypatch):
     save("a.tif")
     run("denoise a.tif -o out")
-    monkeypatch.delattr("photoncraft.batch.run.hashing")
+    monkeypatch.delattr("photoncraft.batch.batch_pass.hashing")
     assert "1 already finished" in run("denoise a.tif -o out").out
 
 
@@ -386,6 +386,37 @@ def test_a_half_copied_store_is_named_and_not_passed_over(run):
     status, _, errors = run("denoise in -o out")
     assert (status, names("out")) == (1, ["b_denoised.tif"])
     assert "a.ome.zarr" in errors[0]
+
+
+@pytest.mark.slow
+def test_motion_can_be_saved_taken_out_or_ignored(run):
+    scene = still_movie(1, 30, (96, 96))[0]
+    steps = [(1, 0), (0, -1)]  # of each position, down and right
+    light = [
+        [[scene[16 - down * time :, 16 - right * time :][:64, :64]] * 2 for time in range(8)]
+        for down, right in steps
+    ]
+    pc.write("a.ome.tif", counted(np.array(light)), axes="RTCYX")
+    assert run("denoise a.ome.tif -o b.ome.tif --stabilise --shifts b.csv --frames 2:").status == 0
+    table = np.genfromtxt("b.csv", delimiter=",", names=True)
+    assert table.dtype.names == ("position", "frame", "y", "x")
+    expected = [
+        (place, time, down * time, right * time)
+        for place, (down, right) in enumerate(steps)
+        for time in range(2, 8)
+    ]
+    np.testing.assert_allclose(table.tolist(), expected, atol=0.2)
+    stabilised = pc.read("b.ome.tif")[:, -1, :, 10:-10, 10:-10]
+    assert rms(stabilised - scene[26:70, 26:70]) < rms(light[0][7][0] - light[0][0][0]) / 4
+
+    save("in/movie.tif")
+    pc.write("in/still.tif", counted(scene), axes="YX")
+    assert run("denoise in -o out --no-align").status == 0
+    assert pc.read("out/movie_denoised.tif").record["settings"]["align"] is False
+    assert "2 already finished" in run("denoise in -o out --no-align --shifts motion").out
+    rows = {name: Path("motion", name).read_text().splitlines() for name in names("motion")}
+    assert len(rows["movie_denoised_shifts.csv"]) == 1 + 4
+    assert rows["still_denoised_shifts.csv"] == ["frame,y,x", "0,0.000,0.000"]
 
 
 @pytest.mark.slow

@@ -47,6 +47,7 @@ def test_flags_do_what_the_python_options_do(run):
         ("denoise a.tif -o c.png", "must be a folder"),
         ("denoise a.tif b.tif -o c.tif", "name a folder"),
         ("denoise a.tif b.tif -o out --report page.html", "--report"),
+        ("denoise a.tif b.tif -o out --shifts motion.csv", "folder for --shifts"),
         ("denoise a.tif -o c.tif --axes YX", "2 letters"),
         ("denoise a.tif -o c.tif --dtype wide", "dtype must be"),
         ("denoise a.tif -o out --format gif", "format must be"),

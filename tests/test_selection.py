@@ -38,6 +38,19 @@ def test_a_part_equals_that_part_of_a_whole_run(axes):
         np.testing.assert_allclose(part[...], expected, atol=2e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("stabilise", [False, True])
+def test_a_part_of_a_moving_sample_equals_that_part_too(stabilise):
+    scene = still_movie(1, 8, (160, 160))[0]
+    light = np.array([np.roll(scene, (time, -2 * time), (0, 1)) for time in range(12)])
+    denoiser = pc.Denoiser(
+        counted(np.stack([light, light / 8], 1)), axes="TCYX", stabilise=stabilise
+    )
+    selection = Selection(slice(5, 8), (slice(70, 90), slice(100, 130)), (1,))
+    part = finish(computing(selected_result(denoiser, selection)))
+    np.testing.assert_allclose(part, finish(denoiser.run())[5:8, 1:, 70:90, 100:130], atol=2e-3)
+
+
 def test_only_the_chosen_channel_and_the_frames_near_the_chosen_ones_are_read():
     counts = counted(np.full((400, 2, 16, 16), 5))
     read = set()
@@ -47,7 +60,7 @@ def test_only_the_chosen_channel_and_the_frames_near_the_chosen_ones_are_read():
         return counts[index]
 
     stack = pc.Stack(LazyArray(counts.shape, counts.dtype, (2, 3), fetch), "TCYX")
-    denoiser = pc.Denoiser(stack, noise=pc.NoiseModel(1))
+    denoiser = pc.Denoiser(stack, noise=pc.NoiseModel(1), align=False)
     read.clear()
     finish(computing(selected_result(denoiser, Selection(slice(200, 204), channels=(1,)))))
     times, channels = zip(*read, strict=True)

@@ -32,6 +32,9 @@ Report = Annotated[
     bool,
     Option("--report", help="Write an HTML report beside each result, or to a .html named next."),
 ]
+Shifts = Annotated[
+    Path | None, Option(help="Save each frame's shift: to a .csv, or to a folder of them.")
+]
 Scheduler = Annotated[str | None, Option(help="The address of a dask.distributed scheduler.")]
 
 
@@ -45,6 +48,8 @@ def denoise(
     shared_noise: SharedNoise = False,
     strength: shared.Strength = 1.0,
     pool: shared.Pool = "both",
+    align: shared.Align = True,
+    stabilise: shared.Stabilise = False,
     device: shared.Device = "auto",
     dark: shared.Dark = None,
     frames: Frames = None,
@@ -53,6 +58,7 @@ def denoise(
     dtype: Dtype = "float32",
     format: Format = "auto",
     report: Report = False,
+    shifts: Shifts = None,
     scheduler: Scheduler = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
@@ -74,6 +80,7 @@ def denoise(
         format=format,
         overwrite=overwrite,
         report=page or report,
+        shifts=shifts,
         scheduler=scheduler,
         selection=Selection.parse(frames, region, channels),
         protected=tuple(shared.files_behind(settings, noise)),
@@ -104,7 +111,7 @@ def calibrate(
     settings = DenoiseSettings(axes=axes, dark=None if dark is None else read(dark))
     layout = stack.layout(axes)
     detector = characterise(stack, layout, settings)
-    remarks = [*stack.notes, *detector.corrections()]
+    remarks = [f"{stack.name} {note}." for note in stack.notes] + detector.corrections()
     if json:
         if layout.guess:
             complain(f"The axes were taken to be {layout}.")
@@ -131,6 +138,8 @@ def check(
     noise: shared.Noise = None,
     strength: shared.Strength = 1.0,
     pool: shared.Pool = "both",
+    align: shared.Align = True,
+    stabilise: shared.Stabilise = False,
     device: shared.Device = "auto",
     dark: shared.Dark = None,
     overwrite: shared.Overwrite = False,
@@ -152,8 +161,8 @@ def check(
     for number, stack in enumerate(stacks):
         stack = replace(stack, sources=(*stack.sources, *protected))
         denoiser = Denoiser.from_settings(stack, settings)
-        for caution in (*stack.notes, *denoiser.cautions()):
-            complain(f"{stack.name}: {caution}")
+        for caution in denoiser.cautions():
+            complain(str(caution))
         say(*denoiser.detector.corrections())
         name = stem(input) if len(stacks) == 1 else f"{stem(input)}_series{number}"
         prefix = output / name if output else None

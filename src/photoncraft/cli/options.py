@@ -27,6 +27,12 @@ Noise = Annotated[
 ]
 Strength = Annotated[float, Option(help="Multiplies the assumed noise variance.")]
 Pool = Annotated[str, Option(help="The neighbouring frames to use: both, past or none.")]
+Align = Annotated[
+    bool, Option("--align/--no-align", help="Follow the sample's motion when frames are pooled.")
+]
+Stabilise = Annotated[
+    bool, Option("--stabilise", help="Also take the whole-frame motion out of the result.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dark = Annotated[
     Path | None, Option(help="A dark frame or stack, whose fixed pattern is taken off.")

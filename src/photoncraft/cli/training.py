@@ -66,7 +66,7 @@ def retrain(
 
     for stack in stacks:
         for note in stack.notes:
-            complain(f"{stack.name}: {note}")
+            complain(f"{stack.name} {note}.")
     pairs = with_bar(unchanged(crafting(list(stacks), settings), sources))
     for caution in pairs.cautions():
         complain(str(caution))

@@ -13,7 +13,7 @@ import numpy as np
 from photoncraft.data.axes import Layout
 from photoncraft.data.lazy import Key, LazyArray, full_key
 from photoncraft.data.regions import WHOLE, Region
-from photoncraft.data.stack import Movie, Stack
+from photoncraft.data.stack import Stack
 from photoncraft.errors import InputError
 from photoncraft.inference.prefetch import prefetched
 from photoncraft.progress import Progress, Task
@@ -171,20 +171,10 @@ class SelectedArray(LazyArray):
             for movie in self.denoiser.movies()
             if all(movie.key[axis] in self._indices[axis] for axis in others)
         ]
-        planes = self._stream(times, movies)
+        planes = self.denoiser.planes(times, self._region, movies)
         with closing(planes), closing(prefetched(planes, depth=2)) as ready:
             for key, values in ready:
                 yield self._own_key(key), self._chosen_colours(values)
-
-    def _stream(
-        self, times: range | None, movies: list[Movie]
-    ) -> Generator[tuple[Key, np.ndarray]]:
-        for movie in movies:
-            span = times or range(len(movie))
-            with closing(self.denoiser.engine(movie).stream(span)) as stream:
-                for time, denoised in zip(span, stream, strict=True):
-                    values = denoised.values[:, *self._region]
-                    yield movie.key_at(time), movie.in_stack_order(values)
 
     def _own_key(self, key: Key) -> Key:
         """Where a frame of the whole stack lies in this part."""
