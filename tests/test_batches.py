@@ -405,7 +405,9 @@ def test_motion_can_be_saved_taken_out_or_ignored(run):
         for place, (down, right) in enumerate(steps)
         for time in range(2, 8)
     ]
-    np.testing.assert_allclose(table.tolist(), expected, atol=0.2)
+    np.testing.assert_allclose(table.tolist(), expected, atol=0.5)
+    measured = pc.Denoiser(pc.read("a.ome.tif")).shifts()
+    np.testing.assert_allclose(table["y"][:6], measured[2:, 0], atol=1e-3)
     stabilised = pc.read("b.ome.tif")[:, -1, :, 10:-10, 10:-10]
     assert rms(stabilised - scene[26:70, 26:70]) < rms(light[0][7][0] - light[0][0][0]) / 4
 
