@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from sensors import CAMERA, corrected, counts_of, detector_of, scmos
-from simulation import blobs, decibels, filmed, rms, rng, still_movie
+from simulation import blobs, counted, decibels, filmed, rms, rng, still_movie
 
 import photoncraft as pc
 from photoncraft.data.lazy import LazyArray
+from photoncraft.data.stack import as_stack
 from photoncraft.sensor.detector import Detector
 
 YY, XX = np.indices((96, 96))
@@ -197,3 +198,41 @@ def test_workers_take_the_same_pattern_off():
     assert pickle.loads(pickle.dumps(detector_of(noisy))).corrections()
     lazy = pc.denoise(da.from_array(noisy), axes="TYX", noise=CAMERA)
     assert np.allclose(lazy.compute(), pc.denoise(noisy, axes="TYX", noise=CAMERA), atol=1e-2)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1, -5000), (1e6, 0)])
+def test_the_pattern_follows_the_inputs_units(scale, offset):
+    noisy = scmos(LIGHT).astype("f8")
+    noise = pc.NoiseModel(2 * scale, 100 * scale + offset, 1.6 * scale)
+    found = pattern_of(scale * noisy + offset, noise=noise).offsets
+    assert rms(found / scale - pattern_of(noisy).offsets) < 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(60))
+def test_any_odd_movie_is_measured_and_keeps_its_gaps(seed):
+    """With any mixture of what is sought, of gaps, and of parts without noise."""
+    random = rng(seed)
+    shape = (random.integers(1, 12), *random.integers(32, 50, 2))
+    time, rows, columns = np.indices(shape)
+    light = random.choice([0.01, 3, 3000]) * (1 + 0.9 * np.sin(columns / 9))
+    if random.random() < 0.3:
+        light *= 1 + 0.8 * np.cos(1.5 * columns + rows + 2 * np.pi / 3 * time)
+    if random.random() < 0.3:
+        light *= 1 + (rows + columns) % 2
+    movie = [scmos, counted, np.copy][random.integers(3)](light).astype("f8")
+    if random.random() < 0.3:
+        movie += 5 * np.sin(
+            random.uniform(0, np.pi) * columns + random.uniform(0, 7, shape[0])[time]
+        )
+    for value in (np.nan, np.inf, 0, 65535):
+        if random.random() < 0.3:
+            movie[tuple(slice(*np.sort(random.integers(0, n + 9, 2))) for n in shape)] = value
+    if random.random() < 0.2:
+        movie[:] = movie[0]
+    stack = as_stack(movie)
+    detector = detector_of(stack, noise=[CAMERA, pc.NoiseModel(1e-3, -1e4)][seed % 2])
+    clean = np.asarray(detector.corrected(stack, stack.layout("TYX")))
+    assert np.array_equal(np.isfinite(clean), np.isfinite(movie))
+    assert np.isfinite(detector.conversion(range(1), False).prepare(clean[:1]).photons).all()
+    json.dumps(detector.record(), allow_nan=False)

@@ -73,6 +73,7 @@ MOVING_SAMPLES = {
     "travelling wave": 1 + 0.4 * np.cos(0.4 * XX + 0.2 * YY - 0.9 * TIME),
     "fine travelling wave": GLOW + 0.25 * np.cos(1.1 * XX + 0.2 * YY - 0.9 * TIME),
     "standing wave": 1 + 0.4 * np.cos(0.4 * XX) * np.cos(0.9 * TIME),
+    "fine standing wave": GLOW * (1 + 0.4 * np.cos(1.2 * XX) * np.cos(1.7 * TIME)),
     "shaken sarcomeres": GLOW * (1 + 0.5 * np.cos(1.05 * (XX + SHAKE) + 0.3 * YY)),
     "shaken ruling": 1 + 0.5 * np.cos(1.05 * (XX + SHAKE)),
     "ruling under line jitter": 1 + 0.5 * np.cos(0.8 * XX + phases(1, 96)),

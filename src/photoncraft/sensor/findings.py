@@ -26,6 +26,11 @@ class Findings:
         """Whether there is anything to take off."""
         return bool(self.interference) or any(self.patterns)
 
+    @property
+    def has_regular_structure(self) -> bool:
+        """Whether there are waves or a mosaic, which pass for noise."""
+        return bool(self.interference or self.stripes or self.period > 1)
+
     def cleaned(self, plane: np.ndarray) -> np.ndarray:
         """A float32 (Y, X) plane without what the detector added. It may have NaN."""
         for wave in self.interference:

@@ -18,7 +18,8 @@ from photoncraft.sensor import mosaics
 from photoncraft.sensor.findings import Findings
 from photoncraft.sensor.pattern import FixedPattern, measure_pattern
 from photoncraft.sensor.sampling import RUN, Channel
-from photoncraft.sensor.wave_search import LONGEST_CYCLE, find_waves, stripe_cycle
+from photoncraft.sensor.wave_origin import LONGEST_CYCLE, stripe_cycle
+from photoncraft.sensor.wave_search import find_waves
 from photoncraft.settings import Noise
 
 SMALLEST_SIDE = 32  # pixels. In a narrower plane nothing can be told from the scene
@@ -40,7 +41,7 @@ def survey(
     for number, channel in enumerate(channels):
         glance = _glance(channel)
         found = _regular_structure(channel, glance, noise[number], is_grey=layout.colours == 1)
-        if found.record() and given is None:
+        if found.has_regular_structure and given is None:
             noise[number] = _noise_behind(found, channel)
         if seeks_pattern:
             found = replace(found, patterns=_patterns(found, channel, glance, noise[number]))
@@ -72,10 +73,9 @@ def _regular_structure(
     if not is_grey:
         return Findings(interference)
     if stripes:
-        run = channel.read(
-            list(range(min(len(channel), 2 * LONGEST_CYCLE))), channel.centre(GLANCE_SIDE)
-        )
-        cycle = stripe_cycle(stripes, _without_gaps(np.array(list(run))))
+        first = list(range(min(len(channel), 2 * LONGEST_CYCLE)))
+        run = channel.read(first, channel.centre(GLANCE_SIDE))
+        cycle = stripe_cycle(stripes, map(_without_gaps, run))
         return Findings(interference, stripes=replace(stripes, cycle=cycle))
     is_mosaic = mosaics.is_mosaic(planes[:: math.ceil(len(planes) / MOSAIC_PLANES)])
     return Findings(interference, period=mosaics.PERIOD if is_mosaic else 1)
@@ -86,18 +86,18 @@ def _without_gaps(planes: np.ndarray) -> np.ndarray:
     is_gap = np.isnan(planes)
     if not is_gap.any():
         return planes
-    return np.where(is_gap, np.nanmean(planes, (1, 2), keepdims=True), planes)
+    return np.where(is_gap, np.nanmean(planes, (-2, -1), keepdims=True), planes)
 
 
 def _noise_behind(found: Findings, channel: Channel) -> NoiseModel:
-    """Measure the noise again, on what the pipeline will see. Waves and mosaics pass for noise."""
+    """Measure the noise again, on what the pipeline will see."""
     stripes = found.stripes
 
     def evenly_lit(plane: np.ndarray) -> np.ndarray:
         plane = found.cleaned(plane)
         if stripes is None:
             return plane
-        return stripes.relit(plane, 1 / stripes.illumination(_without_gaps(plane[None])[0]))
+        return stripes.relit(plane, 1 / stripes.illumination(_without_gaps(plane)))
 
     parts = channel.changed(evenly_lit).by_filter(found.period)
     noise = measure_noise([Plane(movie, part.colour) for part in parts for movie in part.movies])
