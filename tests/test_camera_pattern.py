@@ -87,6 +87,7 @@ def test_noisy_pixels_count_for_less():
     assert rms(error[:, is_noisy]) < 4  # from 12, where the other pixels have 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_still_undersampled_puncta_are_not_hot_pixels(seed):
     spots = 8 * lattice(16, 0.6)
@@ -122,6 +123,7 @@ def test_nor_where_the_noise_is_gaussian_and_measured(sample):
     assert detector_of(noisy, noise=None).record()["sensor"] == [{}]
 
 
+@pytest.mark.slow
 def test_a_photograph_from_a_tripod_keeps_its_texture(data):
     photograph = np.asarray(pc.read(data / "set12" / "05.png"))[:128, :128]
     noisy = filmed(np.repeat(photograph[None] / 255 * 20, 30, 0))

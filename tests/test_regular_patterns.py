@@ -97,6 +97,7 @@ def sim_stripes(steps, cycles):
     return np.array(waves * cycles)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("steps", "cycles", "lag"), [(3, 3, 9), (5, 1, 1)])
 def test_raw_sim_frames_keep_their_stripes(steps, cycles, lag):
     modulation = 6 * GLOW * sim_stripes(steps, cycles)

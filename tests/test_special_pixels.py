@@ -58,6 +58,7 @@ def test_true_zeros_in_flat_fielded_counts_are_no_gaps(photons):
     assert all(missing_pixels(plane) is None for plane in planes)
 
 
+@pytest.mark.slow
 def test_and_so_leave_no_black_specks():
     light = np.repeat(3.5 + spot((96, 96), (48, 48), 18)[None], 30, 0)
     noisy = flat_fielded(light)

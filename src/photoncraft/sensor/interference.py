@@ -29,7 +29,10 @@ class Grating:
         wave = self._in_this_frame(rows)
         amplitude = rows @ carrier(-wave.down, len(rows))
         # At the Nyquist frequency a wave is its own mirror image.
-        is_real = all(abs(np.sin(2 * np.pi * part)) * plane.size < 1 for part in wave)
+        is_real = all(
+            abs(np.sin(2 * np.pi * part)) * length < 1
+            for part, length in zip(wave, plane.shape, strict=True)
+        )
         return wave.draw(amplitude if is_real else 2 * amplitude, plane.shape)
 
     def _in_this_frame(self, rows: np.ndarray) -> Wave:

@@ -40,7 +40,7 @@ class _Response(NamedTuple):
     @property
     def is_even(self) -> bool:
         """Whether one amplitude fits everywhere."""
-        return max(self.unevenness, abs(self.dark - 1), abs(self.bright - 1)) < MOST_UNEVEN
+        return max(self.unevenness, abs(self.bright - self.dark) / 2) < MOST_UNEVEN
 
 
 def windowed(planes: np.ndarray) -> np.ndarray:
@@ -163,4 +163,6 @@ def _phase_steps(amplitudes: np.ndarray) -> np.ndarray:
 
 def _closes_a_cycle(amplitudes: np.ndarray) -> bool:
     steps = _phase_steps(amplitudes)
+    if np.median(abs(np.sin(steps))) < 0.5:
+        return False  # a standing wave only changes its sign
     return any(np.cos(phases * steps).mean() > 0.95 for phases in PHASES)
