@@ -15,36 +15,47 @@ from scipy import ndimage
 import photoncraft as pc
 
 PATCH_SIZES = {(10, 3): 37, (20, 4): 45}  # by sigma and k, from the paper's Table 3
-SIGMA_FACTORS = (1, 2, 3, 4)  # for BM3D
-NETWORKS, PAIRS = ("unet-rgb", "dncnn-rgb"), 3000
-SCORED = np.s_[-120:120, -160:160]
+SIGMA_FACTORS = (1, 2, 3, 4)  # of the true sigma, that BM3D is tried with
+NETWORKS = ("unet-rgb", "dncnn-rgb")
+PAIRS = 3000
+TRAINING_FRAMES = 10
+SCORED_SHAPE = (240, 320)
 
 
 def middle(frame: np.ndarray) -> np.ndarray:
-    rows, columns = (
-        slice(side // 2 + part.start, side // 2 + part.stop)
-        for side, part in zip(frame.shape, SCORED, strict=False)
-    )
-    return frame[rows, columns]
+    """The part of a frame that is scored."""
+    height, width = SCORED_SHAPE
+    top = frame.shape[0] // 2 - height // 2
+    left = frame.shape[1] // 2 - width // 2
+    return frame[top : top + height, left : left + width]
+
+
+def read_clip(folder: Path) -> np.ndarray:
+    """A folder of pictures as (T, Y, X, 3)."""
+    return np.array([picture(path) for path in sorted(folder.iterdir())], "f8")
 
 
 class Experiment:
+    """The clips under one kind of noise."""
+
     def __init__(self, clips: list[np.ndarray], sigma: int, k: int) -> None:
-        self.sigma, self.k, random = sigma, k, np.random.default_rng([sigma, k])
-        draws = (random.normal(0, sigma * k, clip.shape) for clip in clips)
-        noise = (ndimage.uniform_filter(white, (1, k, k, 1), mode="wrap") for white in draws)
-        self.noisy = [clip + own for clip, own in zip(clips, noise, strict=True)]
-        self.truths, self.tests = (
-            [middle(clip[-1]) for clip in each] for each in (clips, self.noisy)
-        )
+        self.sigma = sigma
+        self.k = k
+        random = np.random.default_rng([sigma, k])
+        self.noisy = []
+        for clip in clips:
+            white = random.normal(0, sigma * k, clip.shape)
+            self.noisy.append(clip + ndimage.uniform_filter(white, (1, k, k, 1), mode="wrap"))
+        self.truths = [middle(clip[-1]) for clip in clips]
+        self.tests = [middle(clip[-1]) for clip in self.noisy]
 
     def score(self, denoise: Callable[[np.ndarray], np.ndarray]) -> float:
-        return mean(
-            psnr(denoise(test), truth, 255)
-            for test, truth in zip(self.tests, self.truths, strict=True)
-        )
+        """The mean PSNR over the clips."""
+        both = zip(self.tests, self.truths, strict=True)
+        return mean(psnr(denoise(test), truth, 255) for test, truth in both)
 
     def bm3d(self) -> None:
+        """Print BM3D's row."""
         from peers import gaussian_bm3d, remember  # the networks' table needs no BM3D
 
         scores = [
@@ -55,24 +66,23 @@ class Experiment:
         row(self.sigma, self.k, self.score(np.asarray), scores[0], best)
 
     def network(self, model: str, steps: int) -> None:
-        noise = pc.NoiseModel(
-            gain=self.sigma**2 / 1e4, read_noise=self.sigma
-        )  # so shallow a line is flat
-        options = {
-            "recipe": "paper",
-            "noise": noise,
-            "patch": PATCH_SIZES[self.sigma, self.k],
-            "count": PAIRS,
-        }
+        """Print a network's row: as shipped, retrained, and retrained without the cut."""
+        # So small a gain makes the variance the same at every level.
+        noise = pc.NoiseModel(gain=self.sigma**2 / 1e4, read_noise=self.sigma)
         pairs = pc.craft_pairs(
-            [clip[:10].astype("f4") for clip in self.noisy], axes="TYXS", model=model, **options
+            [clip[:TRAINING_FRAMES].astype("f4") for clip in self.noisy],
+            axes="TYXS",
+            recipe="paper",
+            model=model,
+            noise=noise,
+            count=PAIRS,
+            patch=PATCH_SIZES[self.sigma, self.k],
         )
-        models = [
-            model,
-            *(pc.retrain(pairs, model=model, s_min=cut, steps=steps) for cut in (None, -np.inf)),
-        ]
+        with_cut = pc.retrain(pairs, model=model, steps=steps)
+        without_cut = pc.retrain(pairs, model=model, s_min=-np.inf, steps=steps)
         scores = [
-            self.score(partial(pc.denoise, axes="YXS", model=one, noise=noise)) for one in models
+            self.score(partial(pc.denoise, axes="YXS", model=candidate, noise=noise))
+            for candidate in (model, with_cut, without_cut)
         ]
         kept = f"{np.mean(pairs.scores >= pairs.s_min):.0%}"
         row(f"`{model}`", self.sigma, self.k, steps, kept, *scores, scores[1] - scores[0])
@@ -84,10 +94,7 @@ if __name__ == "__main__":
     options.add_argument("--steps", type=int, default=400)
     options.add_argument("--sigma", type=int, choices=(10, 20), help="run one setting only")
     arguments = options.parse_args()
-    folders: list[Path] = sorted((arguments.data / "video").iterdir())
-    videos = [
-        np.array([picture(path) for path in sorted(folder.iterdir())], "f8") for folder in folders
-    ]
+    videos = [read_clip(folder) for folder in sorted((arguments.data / "video").iterdir())]
     experiments = [
         Experiment(videos, sigma, k) for sigma, k in PATCH_SIZES if arguments.sigma in (None, sigma)
     ]
@@ -96,10 +103,8 @@ if __name__ == "__main__":
         for experiment in experiments:
             experiment.bm3d()
     if arguments.only != "bm3d":
-        heading(
-            "Network", "Sigma", "k", "Steps", "Pairs kept", "Start", "Retrained", "No cut", "Gain"
-        )
-        for name, experiment in itertools.product(
-            [arguments.only] if arguments.only else NETWORKS, experiments
-        ):
+        results = ("Start", "Retrained", "No cut", "Gain")
+        heading("Network", "Sigma", "k", "Steps", "Pairs kept", *results)
+        networks = [arguments.only] if arguments.only else NETWORKS
+        for name, experiment in itertools.product(networks, experiments):
             experiment.network(name, arguments.steps)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import fft, ndimage, stats
+from scipy import fft, ndimage
 
 from photoncraft.motion.matching import Matches, Search, nearest
 
@@ -25,7 +25,7 @@ SMALLEST_SIDE = 32  # pixels. Smaller frames say too little
 LAGS = (4, 8, 12)  # frames. Nearer ones are anticorrelated by pooling, which hides a loss
 TILE = 48  # pixels that are taken to move together
 REACH = 10  # pixels that a tile may move
-MOST_REPETITION = 0.05
+MOST_REPETITION = 0.04
 LEAST_STANDARD_ERRORS = 4
 LEAST_EXPLAINED = 0.5  # of the change between frames, for a sample to be said to move
 
@@ -80,7 +80,8 @@ def likeness(clip: Clip) -> Likeness:
     result_detail = _band_pass(clip.result, 0, RESULT_SIGMA)
     scale = np.linalg.norm(detail) * np.linalg.norm(result_detail)
     correlation = float(np.vdot(detail, result_detail) / scale) if scale else 0
-    return Likeness(_excess_power(clip.removed), correlation, float(stats.skew(detail, None)))
+    skewness = float((detail * detail**2).mean() / detail.std() ** 3)
+    return Likeness(_excess_power(clip.removed), correlation, skewness)
 
 
 def repetition(clip: Clip) -> Repetition:

@@ -1,6 +1,7 @@
 """Pictures for the report and the command line, as PNG bytes."""
 
 from io import BytesIO
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,6 +24,19 @@ CONTRAST_QUANTILES = (0.001, 0.9995)
 RESIDUAL_RANGE = 4  # standard deviations
 
 
+class Margins(NamedTuple):
+    """Round each panel, in inches."""
+
+    left: float
+    right: float
+    bottom: float
+    top: float
+
+
+PLOT_MARGINS = Margins(0.9, 0.15, 0.55, 0.35)
+IMAGE_MARGINS = Margins(0.05, 0.15, 0.05, 0.35)
+
+
 def before_and_after(raw: np.ndarray, denoised: np.ndarray) -> bytes:
     """Two frames (colours, Y, X) at one contrast."""
     figure, panels = _image_panels(raw)
@@ -32,7 +46,7 @@ def before_and_after(raw: np.ndarray, denoised: np.ndarray) -> bytes:
         scaled = np.nan_to_num((frame - low) / (high - low or 1)).clip(0, 1)
         picture = np.moveaxis(scaled, 0, -1) if len(frame) == 3 else scaled[0]
         panel.imshow(picture, cmap="gray", vmin=0, vmax=1)
-        panel.set_title(title)
+        panel.set_title(title, y=1)
     return _png(figure)
 
 
@@ -42,16 +56,16 @@ def removed_and_pooled(example: Example, noise: NoiseModel) -> bytes:
     residual = removed(example.raw[0], example.denoised[0], noise)
     shown = left.imshow(residual, cmap="RdBu_r", vmin=-RESIDUAL_RANGE, vmax=RESIDUAL_RANGE)
     figure.colorbar(shown, shrink=0.8)
-    left.set_title("Removed (standard deviations)")
+    left.set_title("Removed (standard deviations)", y=1)
     shown = right.imshow(example.pooled[0], cmap="viridis", vmin=1)
     figure.colorbar(shown, shrink=0.8)
-    right.set_title("Frames pooled")
+    right.set_title("Frames pooled", y=1)
     return _png(figure)
 
 
 def noise_fit(noise: NoiseModel) -> bytes:
     """The photon transfer curve: measured points, and the model's line."""
-    figure, (panel,) = _panels(1, PLOT_HEIGHT)
+    figure, (panel,) = _panels(1, PLOT_HEIGHT, PLOT_MARGINS)
     levels, variances = np.transpose(sorted(noise.measured))
     panel.plot(levels, variances, "o", color=BLUE, markersize=4, label="measured")
     panel.plot(levels, noise.variance(levels), color=RED, label="fit")
@@ -62,7 +76,7 @@ def noise_fit(noise: NoiseModel) -> bytes:
 
 def retraining(card: RetrainingCard) -> bytes:
     """The histogram of s_{y,r}, and the training curve."""
-    figure, (left, right) = _panels(2, PLOT_HEIGHT)
+    figure, (left, right) = _panels(2, PLOT_HEIGHT, PLOT_MARGINS)
     edges = np.array(card["histogram"]["edges"])
     s_min = card["settings"]["s_min"]
     pairs = card["pairs"]
@@ -78,14 +92,24 @@ def retraining(card: RetrainingCard) -> bytes:
     return _png(figure)
 
 
-def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
-    figure = Figure((PANEL_WIDTH * count, height), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+def _panels(count: int, height: float, margins: Margins) -> tuple[Figure, list[Axes]]:
+    """The margins are fixed, as a layout engine would draw everything twice more."""
+    width = PANEL_WIDTH * count
+    figure = Figure((width, height))
+    grid = {
+        "left": margins.left / width,
+        "right": 1 - margins.right / width,
+        "bottom": margins.bottom / height,
+        "top": 1 - margins.top / height,
+        "wspace": (margins.left + margins.right) / (PANEL_WIDTH - margins.left - margins.right),
+    }
+    return figure, list(figure.subplots(1, count, squeeze=False, gridspec_kw=grid)[0])
 
 
 def _image_panels(frame: np.ndarray) -> tuple[Figure, list[Axes]]:
     rows, columns = frame.shape[-2:]
-    figure, panels = _panels(2, float(np.clip(PANEL_WIDTH * rows / columns, *IMAGE_HEIGHTS)))
+    height = float(np.clip(PANEL_WIDTH * rows / columns, *IMAGE_HEIGHTS))
+    figure, panels = _panels(2, height, IMAGE_MARGINS)
     for panel in panels:
         panel.set_axis_off()
     return figure, panels

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage
 
 from photoncraft.data.regions import Region
 from photoncraft.data.stack import Movie
@@ -27,6 +27,7 @@ EVENT_DECAY = 6  # frames
 EVENT_KEPT = 0.9
 FIRST_EVENT_HEIGHT = 6  # standard deviations of the cell's raw trace
 FEWEST_EVENT_FRAMES = 8  # fewer cannot show a trace's scatter
+MEDIAN_OF_NORMAL = 0.6745  # the median absolute value of a standard normal variable
 
 MOST_DOUBLINGS = 5  # or halvings, from the first height
 
@@ -98,7 +99,7 @@ class Excerpt:
             return None
         is_cell = ndimage.distance_transform_edt(~self._centres()) <= EVENT_RADIUS
         cells, _ = ndimage.label(is_cell)
-        one_sd = self._trace_deviations(cells)[cells[is_cell]]
+        one_sd = self._trace_deviations(cells)[cells[is_cell] - 1]
         course = np.exp(-np.arange(len(self._frames) - self._middle) / EVENT_DECAY)
 
         def kept(height: float) -> float:
@@ -121,18 +122,15 @@ class Excerpt:
         return centres
 
     def _trace_deviations(self, cells: np.ndarray) -> np.ndarray:
-        """By label, from the steps between independent frames, which events hardly affect."""
+        """Of each cell, from the steps between independent frames, which events hardly affect."""
         lag = max(model.lag for model in self._detector.noise)
         frames = _rolled(self._frames, -self._moves)
-        deviations = np.zeros(cells.max() + 1)
-        for label, pixels in ndimage.value_indices(cells, ignore_value=0).items():
-            trace = frames[..., *pixels].mean((1, 2))
-            steps = trace[lag:] - trace[:-lag]
-            steps = steps[np.isfinite(steps)]
-            scatter = stats.median_abs_deviation(steps, scale="normal") if len(steps) else 0
-            one_photon = self._gain.mean() / len(pixels[0])
-            deviations[label] = max(scatter / math.sqrt(2), one_photon)
-        return deviations
+        regions = ndimage.value_indices(cells, ignore_value=0).values()
+        traces = np.array([frames[..., *pixels].mean((1, 2)) for pixels in regions])
+        steps = np.ma.masked_invalid(traces[:, lag:] - traces[:, :-lag])
+        deviations = np.ma.median(abs(steps), 1).filled(0) / (MEDIAN_OF_NORMAL * math.sqrt(2))
+        one_photon = self._gain.mean() / np.bincount(cells.ravel())[1:]
+        return np.maximum(deviations, one_photon)
 
     def _counted(self, light: np.ndarray) -> np.ndarray:
         """A 2D array of light in counts, with its shot noise, for each colour."""
