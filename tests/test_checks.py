@@ -88,14 +88,15 @@ def test_events_above_the_smallest_keep_their_height_and_those_below_do_not():
     smallest = summary_of(filmed(light), noise=CAMERA).smallest_event
     rows, columns = np.indices(light.shape[1:]) % 18
     is_cell = np.hypot(rows - 9, columns - 9) <= 4
+    profile = ndimage.gaussian_filter(1.0 * (np.hypot(rows - 9, columns - 9) <= 4.5), 0.8)
     one_sd = np.sqrt((light[0] + 0.8**2) / 49)  # photons in each of a cell's 49 pixels
     course = np.exp(-np.arange(12) / 6)[:, None, None]
     for factor, is_kept in ((0.55, False), (1.8, True)):
-        event = factor * smallest * one_sd * is_cell
+        event = factor * smallest * one_sd * profile / profile[is_cell].mean()
         lit = light.copy()
         lit[12:] += course * event
         shown = (pc.denoise(filmed(lit, 3), axes="TYX", noise=CAMERA)[12] - 100) / 2 - light[12]
-        assert (shown[is_cell].sum() / event.sum() > 0.9) == is_kept
+        assert (shown[is_cell].sum() / event[is_cell].sum() > 0.9) == is_kept
 
 
 @pytest.mark.parametrize(("axes", "frames"), [("TYX", 1), ("ZYX", 9)])

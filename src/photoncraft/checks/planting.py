@@ -22,7 +22,9 @@ SPOT_KEPT = 0.5
 FIRST_SPOT_HEIGHT = 2  # standard deviations of one pixel's noise
 
 # A transient like a calcium spike in a small cell: a sudden rise and an exponential decay.
-EVENT_RADIUS = 4  # pixels
+CELL_RADIUS = 4.5  # pixels
+TRACED_RADIUS = 4
+LENS_SIGMA = 0.8
 EVENT_DECAY = 6  # frames
 EVENT_KEPT = 0.9
 FIRST_EVENT_HEIGHT = 6  # standard deviations of the cell's raw trace
@@ -97,20 +99,25 @@ class Excerpt:
         """
         if not self._has_time or len(self._frames) < FEWEST_EVENT_FRAMES:
             return None
-        is_cell = ndimage.distance_transform_edt(~self._centres()) <= EVENT_RADIUS
-        cells, _ = ndimage.label(is_cell)
-        one_sd = self._trace_deviations(cells)[cells[is_cell] - 1]
+        centres = self._centres()
+        distance, nearest = ndimage.distance_transform_edt(~centres, return_indices=True)
+        cells = ndimage.label(centres)[0][*nearest]
+        is_traced = distance <= TRACED_RADIUS
+        one_sd = self._trace_deviations(cells * is_traced)[cells - 1]
+        profile = ndimage.gaussian_filter(1.0 * (distance <= CELL_RADIUS), LENS_SIGMA)
+        is_lit = distance <= CELL_RADIUS + 3 * LENS_SIGMA
+        unit_event = (one_sd * profile / profile[is_traced].mean())[is_lit]
         course = np.exp(-np.arange(len(self._frames) - self._middle) / EVENT_DECAY)
 
         def kept(height: float) -> float:
             added = np.zeros_like(self._frames)
-            light = height * np.outer(one_sd, course)
-            added[self._middle :, :, is_cell] = np.moveaxis(self._counted(light), -1, 0)
-            response = self._response(_rolled(added, self._moves))[:, is_cell] / one_sd
+            light = self._counted(height * np.outer(unit_event, course))
+            added[self._middle :, :, is_lit] = np.moveaxis(light, -1, 0)
+            response = self._response(_rolled(added, self._moves)) / one_sd
             # Against the photons that really arrived, or their shot noise would blur the figure.
-            arrived = added[self._middle][:, is_cell] / one_sd
-            is_known = np.isfinite(response)
-            return float(response[is_known].sum() / (arrived[is_known].sum() or math.inf))
+            arrived = added[self._middle] / one_sd
+            is_counted = is_traced & np.isfinite(response)
+            return float(response[is_counted].sum() / (arrived[is_counted].sum() or math.inf))
 
         task = _least_height(kept, EVENT_KEPT, FIRST_EVENT_HEIGHT, "Planting events")
         return (yield from task)
