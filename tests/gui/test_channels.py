@@ -7,6 +7,7 @@ from simulation import blobs, counted
 
 import photoncraft as pc
 from photoncraft.cli import main
+from photoncraft.gui.layer_data import layers_of
 from photoncraft.gui.state import session_of
 from photoncraft.gui.widgets.result_pairing import ResultPairing
 
@@ -132,3 +133,23 @@ def test_a_reopened_result_is_known_and_is_paired_with_its_raw_data(
     assert provenance.denoised == dict(zip(raw, result, strict=True))
     assert provenance.denoiser.settings.strength == 2
     assert result[0].translate[0] == (4 if part else 0)
+
+
+@pytest.mark.slow
+def test_the_dock_fits_a_13_inch_screen_with_five_axes_and_long_names(viewer, open_dock, until):
+    names = ("Alexa Fluor 488 phalloidin", "MitoTracker Red CMXRos", "Hoechst 33342")
+    noisy = counted(np.broadcast_to(9 * blobs((32, 32)), (3, 2, 3, 32, 32)))
+    for data, arguments, _ in layers_of(
+        pc.Stack(noisy, "TZCYX", channel_names=names, name="a" * 90)
+    ):
+        viewer.add_image(data, **arguments)
+    viewer.window.resize(1440, 870)
+    dock = open_dock("Denoise")
+    until(lambda: dock.preview.is_current)
+    assert dock.width() < 420
+    assert dock.body.width() <= dock.viewport().width()
+    assert dock.body.height() <= dock.viewport().height()
+    dock.noise.is_known.value = True
+    dock.part.fold.expand(animate=False)
+    until(lambda: dock.preview.is_current)
+    assert dock.body.width() <= dock.viewport().width()

@@ -16,7 +16,7 @@ def test_it_follows_the_slider_and_every_setting(viewer, raw, open_dock, until, 
     for time in (3, 11, 0, 7):
         viewer.dims.set_current_step(0, time)
     until(lambda: shows(full[7]))
-    assert dock.settings.device.text() == str(dock.state.denoiser.device)
+    assert dock.device.text() == str(dock.state.denoiser.device)
     assert viewer.layers.selection.active is raw
     raw.translate = (4, 2, 2)
     assert viewer.layers["Preview"].extent.world == pytest.approx(raw.extent.world)

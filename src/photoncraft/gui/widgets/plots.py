@@ -29,6 +29,8 @@ class Plot(pg.PlotWidget):
         self.setToolTip(tooltip)
         self.setMouseEnabled(False, False)
         self.hideButtons()
+        for side in self.titles:
+            self.getAxis(side).setStyle(maxTickLevel=0)  # minor ticks clutter a small plot
         self.getPlotItem().setContentsMargins(0, 8, 6, 3)
 
     def use_theme(self, theme: str) -> None:

@@ -4,12 +4,13 @@ from functools import partial
 
 from magicgui.widgets import ComboBox
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QGridLayout, QWidget
+from qtpy.QtWidgets import QGridLayout, QSizePolicy, QWidget
 
 from photoncraft.data.axes import MEANINGS, Layout
-from photoncraft.gui.widgets.controls import native, set_quietly
+from photoncraft.gui.widgets.controls import set_quietly
 
 PER_ROW = 4
+NARROW = "QComboBox { min-width: 30px; padding: 3px 0 3px 4px }"  # or four would not fit
 UNRELATED = "Q"  # the letter for planes that have nothing to do with each other
 
 
@@ -31,6 +32,8 @@ class AxesRow(QWidget):
         for box in self.boxes:
             box.native.hide()
             box.native.deleteLater()
+        for column in range(PER_ROW):
+            self._grid.setColumnStretch(column, 0)
         self.boxes = []
         self.letters = ""
         if layout is None:
@@ -39,7 +42,10 @@ class AxesRow(QWidget):
         for axis, letter in enumerate(layout.axes):
             box = _box(letter, layout.shape[axis])
             box.changed.connect(partial(self._choose, axis))
-            self._grid.addWidget(native(box), *divmod(axis, PER_ROW))
+            box.native.setStyleSheet(NARROW)
+            box.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+            self._grid.addWidget(box.native, *divmod(axis, PER_ROW))
+            self._grid.setColumnStretch(axis % PER_ROW, 2 if letter in "YX" else 3)
             self.boxes.append(box)
 
     def _choose(self, axis: int, letter: str) -> None:

@@ -13,6 +13,7 @@ from magicgui import widgets
 from napari.layers import Layer
 from napari.utils.events import Event
 from napari.utils.notifications import show_info, show_warning
+from qtpy.QtCore import Qt
 
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.denoise import findings
@@ -66,8 +67,7 @@ class DenoiseDock(Dock):
         self.settings = SettingsPanel(self, self.state)
         self.batch = BatchDialog(self, self.state)
         self.part = SelectionPanel(self, self.state)
-        panels = [self.settings, self.noise, self.part]
-        self.lay_out(*self._image_part(), *panels, *self._run_part())
+        self.lay_out(*self._image_part(), self.settings, self.part, *self._run_part(), self.noise)
         self._connect()
         self._offer_images(first_choice=self.viewer.layers.selection.active)
         self._show_findings()
@@ -96,6 +96,8 @@ class DenoiseDock(Dock):
             tooltip="Shows what the full run will give, in place of the raw layer.",
         )
         self.preview_status = text()
+        self.device = text()
+        self.device.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.run = button("Denoise stack", "Denoise every frame into new layers.", self._run)
         self.progress = ProgressRow(self.running)
         self.folder = button(
@@ -104,7 +106,7 @@ class DenoiseDock(Dock):
         self.copy = button(
             "Copy as command", "Copy the command line for these settings.", self._copy_command
         )
-        preview = row(self.live, self.preview_status)
+        preview = row(self.live, self.preview_status, self.device)
         return [preview, self.run, self.progress, row(self.folder, self.copy)]
 
     def _connect(self) -> None:
@@ -191,6 +193,8 @@ class DenoiseDock(Dock):
         self.offer.native.setVisible(can_gain and isinstance(self.state.settings.model, str))
         self.run.enabled = denoiser is not None and not self.running.is_busy
         self.copy.enabled = denoiser is not None
+        if denoiser is not None:
+            self.device.setText(str(denoiser.device))
         fallback = denoiser.device.fallback if denoiser else ""
         if fallback and fallback != self._told_fallback:
             self._told_fallback = fallback

@@ -13,7 +13,6 @@ from photoncraft.files import staged
 from photoncraft.gui.docks.denoise.findings import channel_labels
 from photoncraft.gui.docks.denoise.state import DenoiseState
 from photoncraft.gui.widgets.controls import (
-    Fold,
     ask_to_open,
     ask_to_save,
     button,
@@ -28,7 +27,6 @@ from photoncraft.io import formats
 from photoncraft.io.reading import read
 from photoncraft.noise.model import NoiseModel, to_json
 
-TITLE = "Camera and noise"
 COUNTS = "counts"
 DATASHEET = "datasheet (e-/ADU, e-)"
 LEAST_GAIN = 1e-12  # data scaled to 0-1 has gains far under a count
@@ -47,20 +45,13 @@ class NoisePanel(QWidget):
             tooltip="The channel whose fit and values are shown.",
         )
         tooltip = "Measured noise against brightness, and the line in use."
-        self.plot = Plot("Mean (counts)", "Variance", 130, tooltip)
+        self.plot = Plot("Mean (counts)", "Variance", 105, tooltip)
         self._points = self.plot.plot(
             pen=None, symbol="o", symbolSize=5, symbolBrush=BLUE, symbolPen=None
         )
         self._fit = self.plot.plot(pen=RED)
-        self.details = Fold(
-            TITLE,
-            "How the noise was measured, known camera values and dark frames.",
-            self.channel,
-            self.plot,
-            *self._known_part(),
-            self._dark_part(),
-        )
-        column(self.details, holder=self)
+        heading = row(text("Camera and noise", bold=True), self.channel)
+        column(heading, self.plot, *self._known_part(), self._dark_part(), holder=self)
         self.channel.changed.connect(self._show_values)
         state.measured_changed.connect(self._show_channels)
         state.settings_changed.connect(self._show_values)
@@ -79,9 +70,8 @@ class NoisePanel(QWidget):
         self.read_noise = _number(0, "The noise with no light, in counts or in electrons.")
         self.to_all = button("Use for all channels", "For one camera.", self._use_for_all)
         self.save = button("Save values…", "As a file for --noise.", self._save)
-        self._fields = form(
-            {"Gain": self.gain, "Zero level": self.offset, "Read noise": self.read_noise}
-        )
+        titled = {"Gain": self.gain, "Zero level": self.offset, "Read noise": self.read_noise}
+        self._fields = row(*(column(text(title), field) for title, field in titled.items()))
         self._actions = row(self.to_all, self.save)
         self.is_known.changed.connect(self._use_known)
         self.unit.changed.connect(self._show_values)
@@ -163,11 +153,13 @@ class NoisePanel(QWidget):
         is_measured = self._state.measured is not None
         set_quietly(self.is_known, is_known)
         self.is_known.enabled = is_measured or is_known
-        self._fields.setEnabled(is_known and is_measured)
+        for field in (self.gain, self.offset, self.read_noise):
+            field.setEnabled(is_known and is_measured)
+        self._fields.setVisible(is_measured)
+        self.plot.setVisible(is_measured)
         self._actions.setVisible(is_known and is_measured)
         self.dark.text = "Open…" if settings.dark is None else _short(settings.dark)
         self.no_dark.enabled = settings.dark is not None
-        self.details.set_title(_title(is_known, settings.dark is not None))
         if is_measured:
             channel = self.channel.value
             self._show_noise(self._measured()[channel], self._in_use()[channel])
@@ -197,18 +189,10 @@ def _number(lowest: float | None, tooltip: str) -> pg.SpinBox:
         value=1, bounds=(lowest, None), dec=True, step=0.01, minStep=0.01, compactHeight=False
     )
     box.setOpts(decimals=5)
+    box.setButtonSymbols(box.ButtonSymbols.NoButtons)
+    box.setStyleSheet("min-width: 40px")
     box.setToolTip(tooltip)
     return box
-
-
-def _title(is_known: bool, has_dark: bool) -> str:
-    """Says what is in use, since that cannot be seen while the panel is folded."""
-    in_use = []
-    if is_known:
-        in_use.append("known values")
-    if has_dark:
-        in_use.append("dark frames")
-    return f"{TITLE}: {', '.join(in_use)}" if in_use else TITLE
 
 
 def _short(dark: object) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from magicgui import widgets
 from napari.layers import Shapes
-from qtpy.QtWidgets import QCheckBox, QWidget
+from qtpy.QtWidgets import QCheckBox, QLabel, QSizePolicy, QWidget
 from superqt import QFlowLayout
 
 from photoncraft.data.axes import Layout
@@ -13,7 +13,7 @@ from photoncraft.data.regions import WHOLE, Region
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.denoise.state import DenoiseState
 from photoncraft.gui.layer_data import channel_name
-from photoncraft.gui.widgets.controls import Fold, button, column, form, row, set_quietly, text
+from photoncraft.gui.widgets.controls import Fold, button, column, form, row, set_quietly
 from photoncraft.gui.widgets.dock import Dock
 from photoncraft.gui.widgets.plots import AMBER
 from photoncraft.inference.selection import ALL, EVERYTHING
@@ -46,8 +46,8 @@ class SelectionPanel(QWidget):
         self._channel_row = QWidget()
         self._channel_layout = QFlowLayout(self._channel_row)
         self._channel_layout.setContentsMargins(0, 0, 0, 0)
-        until = text("to")
-        until.setFixedWidth(16)
+        until = QLabel("to")
+        until.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self._frames = form({"Frames": row(self.first, until, self.last)})
         self.fold = Fold(
             TITLE,

@@ -38,7 +38,6 @@ class SettingsPanel(QWidget):
             choices=[(words, name) for name, words in OUTPUT_TYPES.items()],
             tooltip="Rounding saves space, but loses fractions of a count. 8-bit RGB stays so.",
         )
-        self.device = text()
         self.remembered = text()
         self.defaults = button(
             "Defaults", "Put every setting back as it came.", state.restore_defaults
@@ -49,7 +48,6 @@ class SettingsPanel(QWidget):
             LABELS["strength"]: self.strength,
             LABELS["pool"]: self.pool,
             LABELS["output_type"]: self.output_type,
-            "Device": self.device,
         }
         column(form(controls), row(self.remembered, self.defaults), holder=self)
         self._show_settings()
@@ -77,7 +75,7 @@ class SettingsPanel(QWidget):
         set_quietly(self.pool, settings.pool)
         set_quietly(self.output_type, self._state.output_type)
         changed = list(dict.fromkeys(LABELS[name].lower() for name in self._state.changed_names()))
-        words = f"Remembered: your {', '.join(changed)}." if changed else ""
+        words = f"Remembered settings: {', '.join(changed)}." if changed else ""
         self.remembered.setText(words)
         has_camera = settings.noise is not None or settings.dark is not None
         self.defaults.enabled = bool(changed) or has_camera
@@ -88,4 +86,3 @@ class SettingsPanel(QWidget):
             has_neighbours = denoiser.layout.pooled_axis is not None
             self.strength.enabled = not denoiser.model.is_blind
             self.pool.enabled = denoiser.model.pools_time and has_neighbours
-            self.device.setText(str(denoiser.device))
