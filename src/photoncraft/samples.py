@@ -165,6 +165,7 @@ def shaking_cells() -> Stack:
         _recorded(counts, "TCYX", "Shaking cells (simulated)"),
         channel_names=("Calcium", "Structure"),
         channel_colours=("#00FF00", "#FF00FF"),
+        display_ranges=((OFFSET, OFFSET + 10), (OFFSET, OFFSET + 12)),
         composite=True,
     )
 

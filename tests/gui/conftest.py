@@ -17,8 +17,10 @@ def manifest():
     """An editable install keeps the copy of napari.yaml that it was made with."""
     plugins = npe2.PluginManager.instance()
     plugins.discover()
-    plugins.unregister("napari-photoncraft")
-    plugins.register(npe2.PluginManifest.from_file(Path(__file__).parents[2] / "napari.yaml"))
+    ours = npe2.PluginManifest.from_file(Path(__file__).parents[2] / "napari.yaml")
+    for manifest in (ours, plugins.get_manifest("napari")):  # so that our writer ranks first
+        plugins.unregister(manifest.name)
+        plugins.register(manifest)
 
 
 @pytest.fixture(autouse=True)

@@ -52,7 +52,7 @@ class Dock(QScrollArea):
         layout = self.body.layout()
         assert isinstance(layout, QVBoxLayout)
         layout.setContentsMargins(6, 4, 6, 4)
-        layout.addStretch()
+        layout.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.setWidget(self.body)
 
     def listen(self, emitter: Emitter, handler: Handler) -> None:

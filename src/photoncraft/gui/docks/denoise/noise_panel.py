@@ -20,6 +20,7 @@ from photoncraft.gui.widgets.controls import (
     form,
     row,
     set_quietly,
+    text,
 )
 from photoncraft.gui.widgets.plots import BLUE, RED, Plot
 from photoncraft.gui.workers import Worker, once
@@ -33,7 +34,7 @@ LEAST_GAIN = 1e-12  # data scaled to 0-1 has gains far under a count
 
 
 class NoisePanel(QWidget):
-    """The fields show the measured values until the user takes them as the start for known ones."""
+    """The fields show the measured values, which become known ones once they are edited."""
 
     def __init__(self, state: DenoiseState) -> None:
         super().__init__()
@@ -59,7 +60,7 @@ class NoisePanel(QWidget):
 
     def _known_part(self) -> list[QWidget]:
         self.is_known = widgets.CheckBox(
-            text="Use known values", tooltip="Edit these values, starting from the measured ones."
+            text="Use known values", tooltip="Keep these values for other images too. Editing one ticks this."
         )
         self.unit = widgets.ComboBox(
             choices=[COUNTS, DATASHEET],
@@ -91,22 +92,21 @@ class NoisePanel(QWidget):
         return () if measured is None else measured.detector.noise
 
     def _in_use(self) -> list[NoiseModel]:
-        """A model for each channel of the image."""
+        """A model for each channel of the image, as the start for known values."""
         known = self._state.settings.noise
         if not isinstance(known, tuple):
-            return list(self._measured())
+            # Correlation belongs to the microscope, so it stays. The rest describes one image.
+            return [
+                replace(noise, typical_level=None, saturation=None, measured=())
+                for noise in self._measured()
+            ]
         return list(known * len(self._measured()) if len(known) == 1 else known)
 
     def _use(self, noise: list[NoiseModel] | None) -> None:
         self._state.update(replace(self._state.settings, noise=noise))
 
     def _use_known(self, is_known: bool) -> None:
-        """Correlation belongs to the microscope, so it stays. The rest describes one image."""
-        start = [
-            replace(noise, typical_level=None, saturation=None, measured=())
-            for noise in self._measured()
-        ]
-        self._use(start if is_known else None)
+        self._use(self._in_use() if is_known else None)
 
     def _edit(self, _: object) -> None:
         make = NoiseModel if self.unit.value == COUNTS else NoiseModel.from_datasheet
@@ -153,8 +153,6 @@ class NoisePanel(QWidget):
         is_measured = self._state.measured is not None
         set_quietly(self.is_known, is_known)
         self.is_known.enabled = is_measured or is_known
-        for field in (self.gain, self.offset, self.read_noise):
-            field.setEnabled(is_known and is_measured)
         self._fields.setVisible(is_measured)
         self.plot.setVisible(is_measured)
         self._actions.setVisible(is_known and is_measured)
