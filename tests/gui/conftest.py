@@ -103,7 +103,9 @@ def in_view(viewer):
 def shows(in_view):
     def shows(frame, name="Preview"):
         plane = in_view(name)
-        return np.shape(plane) == frame.shape and np.allclose(plane, frame, atol=2e-3)
+        return np.shape(plane) == frame.shape and np.allclose(
+            plane, frame, atol=2e-3, equal_nan=True
+        )
 
     return shows
 

@@ -164,7 +164,7 @@ def test_settings_and_models_are_remembered_visibly_until_the_defaults_are_asked
 )
 def test_a_damaged_profile_gives_the_defaults(content):
     preferences.location().write_text(content)
-    assert state_module.DenoiseState(None, None, None).changed_names() == []
+    assert state_module.DenoiseState(None, object).changed_names() == []
     assert preferences.recent_models() == []
 
 
@@ -175,8 +175,10 @@ def test_the_copied_command_does_what_the_dock_does(viewer, open_dock, run, tmp_
     viewer.open(path, plugin=PLUGIN)
     dock = open_dock("Denoise")
     dock.settings.strength.value = 1.5
+    dock.settings.align.value = False
     (result,) = run(dock)
     dock.copy.native.click()
+    assert "--no-align" in QApplication.clipboard().text()
     monkeypatch.chdir(tmp_path)
     assert main(shlex.split(QApplication.clipboard().text())[1:]) == 0
     assert np.array_equal(result.data, pc.read("OUTPUT.tif"))

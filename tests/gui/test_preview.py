@@ -33,6 +33,17 @@ def test_it_follows_the_slider_and_every_setting(viewer, raw, open_dock, until, 
     until(lambda: shows(still))
 
 
+def test_it_tells_of_motion_and_can_take_it_out(viewer, open_dock, until, shows):
+    scene = 30 * blobs((96, 120), sigma=3)
+    noisy = counted(np.array([scene[:, shift : shift + 96] for shift in range(9)]))
+    viewer.add_image(noisy, axis_labels="TYX")
+    dock = open_dock("Denoise")
+    until(lambda: "Drifts by up to 8 pixels." in dock.found.text())
+    dock.settings.stabilise.value = True
+    wanted = pc.denoise(noisy, stabilise=True)[viewer.dims.current_step[0]]
+    until(lambda: shows(wanted))
+
+
 def test_it_stands_in_for_an_additive_layer(viewer, raw, open_dock, until, tmp_path):
     raw.blending = "additive"
     dock = open_dock("Denoise")

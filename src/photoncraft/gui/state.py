@@ -20,6 +20,7 @@ from photoncraft.errors import InputError
 from photoncraft.gui.composite import Composite, find_composites
 from photoncraft.gui.layer_data import KEY, new_tag
 from photoncraft.gui.snapshot import Snapshot
+from photoncraft.inference.selection import EVERYTHING, Selection
 from photoncraft.io.formats import WRITTEN_SUFFIXES
 from photoncraft.io.reading import read
 
@@ -50,7 +51,8 @@ class Provenance:
     raw: Composite
     denoised: Mapping[Image, Image]  # for each raw layer that was denoised, the layer that shows it
     denoiser: Denoiser
-    values: IndexableArray | None = None  # the result, if all of the raw stack was denoised
+    values: IndexableArray | None = None  # the stored result, in the stack's axes
+    selection: Selection = EVERYTHING  # the part of the raw stack that `values` holds
     is_preview: bool = False
 
 
@@ -65,7 +67,6 @@ class Session:
         self.models: list[Model] = []  # retrained since napari started
         self.overlays: WeakSet[Layer] = WeakSet()  # previews and maps, which are never inputs
         self.results: list[Provenance] = []  # and the preview, newest first
-        self.is_comparing = False  # while a wipe shows raw and denoised layers together
         self._chosen_axes: WeakKeyDictionary[Image, str] = WeakKeyDictionary()
         self._raw_of: dict[Image, Image] = {}
         self._looked_up: WeakSet[Image] = WeakSet()
@@ -134,7 +135,7 @@ class Session:
         layer = event.source
         versions = self.versions_of(self._raw_of.get(layer, layer))
         others = [other for other in versions if other is not layer]
-        if self.is_comparing or not others:
+        if not others:
             return
         is_preview = layer in self.overlays
         if layer.visible:

@@ -10,7 +10,6 @@ from photoncraft.gui.reopened import Match, matching
 from photoncraft.gui.state import Provenance
 from photoncraft.gui.widgets.dock import Dock
 from photoncraft.gui.workers import Worker
-from photoncraft.inference.selection import EVERYTHING
 
 
 class ResultPairing(QObject):
@@ -77,9 +76,10 @@ class ResultPairing(QObject):
                 f"{result.name} was made with a model, dark frames or a version that is not at "
                 "hand, so the maps and checks describe a fresh run, which differs from it."
             )
-        values = match.result.data if match.selection == EVERYTHING else None
         self._dock.session.add_result(
-            Provenance(result.name, raw, denoised, match.denoiser, values)
+            Provenance(
+                result.name, raw, denoised, match.denoiser, match.result.data, match.selection
+            )
         )
 
 

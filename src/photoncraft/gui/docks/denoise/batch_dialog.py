@@ -150,6 +150,8 @@ def _described(settings: DenoiseSettings, output_type: str) -> str:
         f"Model: {getattr(settings.model, 'name', settings.model)}",
         f"Strength: {settings.strength:g}",
         f"Neighbours: {POOLS[settings.pool].lower()}",
+        f"Motion: {'followed' if settings.align else 'not followed'}",
+        f"Stabilised: {'yes' if settings.stabilise else 'no'}",
         f"Axes: {settings.axes or 'as each file says'}",
         f"Noise: {'measured' if settings.noise is None else 'known values'}",
         f"Dark frames: {getattr(settings.dark, 'name', 'none')}",

@@ -17,6 +17,7 @@ def command_for(state: DenoiseState) -> str:
     settings = state.settings
     options: dict[str, object] = dict(state.denoiser.settings.record())
     options["model"] = commands.model_argument(settings.model)
+    options["no_align"] = not options.pop("align")
     options["noise"] = None if settings.noise is None else NOISE_FILE
     options["dark"] = settings.dark.sources[0] if isinstance(settings.dark, Stack) else None
     options["dtype"] = state.run_output_type

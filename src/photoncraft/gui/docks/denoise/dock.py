@@ -55,7 +55,7 @@ class DenoiseDock(Dock):
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self.state = DenoiseState(self.session, Worker(self), Worker(self))
+        self.state = DenoiseState(self.session, partial(Worker, self))
         self.running = Worker(self)
         self.preview = Preview(self, on_removed=lambda: self.soon(self._pause_preview))
         self._images: list[Composite] = []
@@ -114,6 +114,8 @@ class DenoiseDock(Dock):
         self.axes.chosen.connect(self.state.choose_axes)
         self.live.changed.connect(self._update_preview)
         self.preview.status_changed.connect(self.preview_status.setText)
+        self.preview.completed.connect(self._describe_motion)
+        self.state.motion_changed.connect(self._show_findings)
         self.running.busy_changed.connect(self._show_findings)
         self.state.image_changed.connect(self._follow_image)
         self.state.measured_changed.connect(self._show_axes)
@@ -214,7 +216,12 @@ class DenoiseDock(Dock):
             return "" if self.state.problem else "Measuring the noise…"
         labels = findings.channel_labels(measured.stack, measured.layout)
         sentences = findings.noise_sentences(measured.detector.noise, labels)
-        return " ".join([*sentences, *measured.detector.corrections()])
+        detector = self.state.denoiser.detector if self.state.denoiser else measured.detector
+        return " ".join(filter(None, [*sentences, self.state.motion, *detector.corrections()]))
+
+    def _describe_motion(self) -> None:
+        if self.state.image is not None and self.state.image.is_in(self.viewer):
+            self.state.describe_motion(self.state.image.position(self.viewer))
 
     def _open_retraining(self) -> None:
         holder, _ = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Retrain", tabify=True)
@@ -238,6 +245,7 @@ class DenoiseDock(Dock):
             self._is_preview_paused = False
         if not self.live.value or state.image is None or state.measured is None or state.problem:
             self.preview.stop()
+            self._describe_motion()  # else once the preview, which measures it too, is there
         elif state.denoiser is None:
             self.preview.suspend()
         else:

@@ -60,7 +60,8 @@ class NoisePanel(QWidget):
 
     def _known_part(self) -> list[QWidget]:
         self.is_known = widgets.CheckBox(
-            text="Use known values", tooltip="Keep these values for other images too. Editing one ticks this."
+            text="Use known values",
+            tooltip="Keep these values for other images too. Editing one ticks this.",
         )
         self.unit = widgets.ComboBox(
             choices=[COUNTS, DATASHEET],

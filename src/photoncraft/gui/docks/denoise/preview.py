@@ -36,6 +36,7 @@ class Preview(QObject):
     """
 
     status_changed = Signal(str)
+    completed = Signal()
 
     def __init__(self, dock: Dock, on_removed: Callable[[], object]) -> None:
         super().__init__(dock)
@@ -118,10 +119,12 @@ class Preview(QObject):
             self._show(self._kept[wanted])
             self.is_current = True
             self.status_changed.emit("")
+            self.completed.emit()
         missing = [view for view in self._upcoming(wanted, denoiser) if view not in self._kept]
         if missing and not self._worker.is_busy:
             view = missing[0]
-            task = denoising_view(denoiser, view, visible_part(image, denoiser, view))
+            first = visible_part(image, denoiser, view)
+            task = denoising_view(denoiser, view, is_awaited=view == wanted, first=first)
             self._worker.start(task, partial(self._arrived, view, view == wanted), self._failed)
 
     def _upcoming(self, wanted: View, denoiser: Denoiser) -> list[View]:
@@ -151,8 +154,8 @@ class Preview(QObject):
     def _show_progress(self, progress: Progress) -> None:
         if self.is_current:
             return
-        is_volume = self._wanted is not None and self._wanted.is_volume
-        self.status_changed.emit(f"{progress.fraction:.0%} done" if is_volume else "computing…")
+        share = f" {progress.fraction:.0%}" if progress.fraction else "…"
+        self.status_changed.emit(progress.label.lower() + share)
         if progress.detail is not None:
             self._show(progress.detail)
 

@@ -92,8 +92,8 @@ def add_result(
         )
         insert_layer(viewer, denoised[layer])
     viewer.layers.selection = list(denoised.values())  # ready for Save Selected Layers
-    values = result.data if selection == EVERYTHING else None
-    session_of(viewer).add_result(Provenance(name, raw, denoised, denoiser, values))
+    provenance = Provenance(name, raw, denoised, denoiser, result.data, selection)
+    session_of(viewer).add_result(provenance)
     _move_into(viewer, next(iter(denoised.values())))
 
 

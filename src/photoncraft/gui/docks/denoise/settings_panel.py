@@ -16,6 +16,8 @@ LABELS = {
     "model": "Model",
     "strength": "Strength",
     "pool": "Neighbours",
+    "align": "Motion",
+    "stabilise": "Motion",
     "output_type": "Output",
 }
 
@@ -34,6 +36,12 @@ class SettingsPanel(QWidget):
             choices=[(words, pool) for pool, words in POOLS.items()],
             tooltip="With past only, a response can never seem to start early.",
         )
+        self.align = widgets.CheckBox(
+            text="Follow", tooltip="Align neighbouring frames to each frame before pooling them."
+        )
+        self.stabilise = widgets.CheckBox(
+            text="Stabilise", tooltip="Also take the whole-frame motion out of the result."
+        )
         self.output_type = widgets.ComboBox(
             choices=[(words, name) for name, words in OUTPUT_TYPES.items()],
             tooltip="Rounding saves space, but loses fractions of a count. 8-bit RGB stays so.",
@@ -47,6 +55,7 @@ class SettingsPanel(QWidget):
             LABELS["model"]: self.model.box,
             LABELS["strength"]: self.strength,
             LABELS["pool"]: self.pool,
+            LABELS["align"]: row(self.align, self.stabilise),
             LABELS["output_type"]: self.output_type,
         }
         column(form(controls), row(self.remembered, self.defaults), holder=self)
@@ -57,6 +66,8 @@ class SettingsPanel(QWidget):
         self.model.changed.connect(lambda: self._change("model", self.model.value))
         self.strength.changed.connect(lambda value: self._change("strength", round(value, 2)))
         self.pool.changed.connect(partial(self._change, "pool"))
+        self.align.changed.connect(partial(self._change, "align"))
+        self.stabilise.changed.connect(partial(self._change, "stabilise"))
         self.output_type.changed.connect(self._state.choose_output_type)
         self._state.settings_changed.connect(self._show_settings)
         self._state.denoiser_changed.connect(self._show_what_applies)
@@ -73,6 +84,8 @@ class SettingsPanel(QWidget):
             self.strength.max = max(self.strength.max, settings.strength)
             self.strength.value = settings.strength
         set_quietly(self.pool, settings.pool)
+        set_quietly(self.align, settings.align)
+        set_quietly(self.stabilise, settings.stabilise)
         set_quietly(self.output_type, self._state.output_type)
         changed = list(dict.fromkeys(LABELS[name].lower() for name in self._state.changed_names()))
         words = f"Remembered settings: {', '.join(changed)}." if changed else ""
@@ -86,3 +99,5 @@ class SettingsPanel(QWidget):
             has_neighbours = denoiser.layout.pooled_axis is not None
             self.strength.enabled = not denoiser.model.is_blind
             self.pool.enabled = denoiser.model.pools_time and has_neighbours
+            self.align.enabled = self.pool.enabled and denoiser.settings.pool != "none"
+            self.stabilise.enabled = has_neighbours

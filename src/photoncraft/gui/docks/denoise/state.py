@@ -18,7 +18,7 @@ from photoncraft.data.axes import Layout
 from photoncraft.data.stack import Stack
 from photoncraft.errors import InputError
 from photoncraft.gui import preferences
-from photoncraft.gui.composite import Composite
+from photoncraft.gui.composite import Composite, Position
 from photoncraft.gui.snapshot import Snapshot
 from photoncraft.gui.state import Session
 from photoncraft.inference.selection import EVERYTHING, Selection
@@ -71,15 +71,19 @@ class DenoiseState:
     selection_changed = Signal()
     measured_changed = Signal()
     denoiser_changed = Signal()
+    motion_changed = Signal()
 
-    def __init__(self, session: Session, measuring: TaskRunner, resolving: TaskRunner) -> None:
+    def __init__(self, session: Session, new_runner: Callable[[], TaskRunner]) -> None:
         self._session = session
-        self._measuring = measuring
-        self._resolving = resolving
+        self._measuring = new_runner()
+        self._resolving = new_runner()
+        self._tracking = new_runner()
+        self._is_motion_asked = False  # of this denoiser
         self._detector: Detector | None = None  # under the known noise, if there is any
         self.image: Composite | None = None
         self.measured: Measured | None = None
         self.denoiser: Denoiser | None = None
+        self.motion = ""  # how the sample moves, once that has been asked for
         self.selection = EVERYTHING
         self.problem = ""  # why there is no denoiser
         self.settings, self.output_type = _recall()
@@ -123,6 +127,8 @@ class DenoiseState:
         self._remember()
         if settings.noise != before.noise:
             self._detector = None
+        if settings.align != before.align:
+            self.motion = ""
         if settings.axes != before.axes or settings.dark is not before.dark:
             self.measure()
         else:
@@ -146,6 +152,7 @@ class DenoiseState:
     def measure(self) -> None:
         """Look at the image afresh, as when its data has changed."""
         self.measured = None
+        self.motion = ""
         self.problem = ""
         self._detector = None
         self._measuring.cancel()
@@ -154,6 +161,17 @@ class DenoiseState:
         if self.image is not None:
             task = _measuring(self._session.snapshot(self.image), self.settings)
             self._measuring.start(task, self._on_measured, self._on_problem)
+
+    def describe_motion(self, position: Position) -> None:
+        """Find out how the sample moves round a position, unless that is known."""
+        if self.denoiser is not None and not self.motion and not self._is_motion_asked:
+            self._is_motion_asked = True
+            task = _describing_motion(self.denoiser, position)
+            self._tracking.start(task, self._on_motion, lambda _: self._on_motion(""))
+
+    def _on_motion(self, sentence: str) -> None:
+        self.motion = sentence
+        self.motion_changed.emit()
 
     def _on_measured(self, measured: Measured) -> None:
         self.measured = measured
@@ -167,6 +185,8 @@ class DenoiseState:
     def _resolve(self) -> None:
         self.denoiser = None
         self._resolving.cancel()
+        self._tracking.cancel()
+        self._is_motion_asked = False
         if self.measured is not None:
             self.problem = ""
             detector = self.measured.detector if self.settings.noise is None else self._detector
@@ -226,3 +246,8 @@ def _resolving(
 
     settings = replace(usable(settings), axes=measured.layout.axes)
     return Denoiser.from_settings(measured.stack, settings, detector)
+
+
+def _describing_motion(denoiser: Denoiser, position: Position) -> Task[str]:
+    yield Progress("Measuring the motion", 0, 0)
+    return denoiser.motion_sentence(position)

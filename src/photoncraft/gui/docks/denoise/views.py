@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 import time
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from napari.components import ViewerModel
 
-from photoncraft.data.lazy import Key
-from photoncraft.data.regions import Region
+from photoncraft.data.regions import WHOLE, Region
 from photoncraft.gui.composite import Composite, Position
 from photoncraft.progress import Progress, Task
 
@@ -77,42 +78,92 @@ def visible_part(image: Composite, denoiser: Denoiser, view: View) -> Region | N
     return slice(low[0], high[0]), slice(low[1], high[1])
 
 
-def denoising_view(denoiser: Denoiser, view: View, first: Region | None) -> Task[np.ndarray]:
-    """The view's values. Those of a slow one also come as progress, while they are filled in."""
+def denoising_view(
+    denoiser: Denoiser, view: View, is_awaited: bool, first: Region | None
+) -> Task[np.ndarray]:
+    """The view's values. If the user awaits them, drafts come as the details of progress."""
     values = np.empty(view.shape, "f4")
-    frames = _frames(denoiser, view)
-    if view.is_slow:
-        for position, key in frames:
-            movie = denoiser.movie_at(position)
-            frame = movie.frame(denoiser.time_at(position)).astype("f4")
-            if first is not None:
-                frame[:, first[0], first[1]] = denoiser.frame(position, first).values
-            values[key] = movie.in_stack_order(frame)
-            yield Progress("Preview", 0, len(frames))
-    last_drawn = -math.inf
-    for done, (position, key) in enumerate(frames):
-        if view.is_slow and time.monotonic() - last_drawn > REDRAW_SECONDS:
-            yield Progress("Preview", done, len(frames), values)
-            last_drawn = time.monotonic()
-        else:
-            yield Progress("Preview", done, len(frames))
-        values[key] = denoiser.movie_at(position).in_stack_order(denoiser.frame(position).values)
+    positions = _positions(denoiser, view)
+    if is_awaited:
+        yield from _drafting(denoiser, view, values, first)
+    if denoiser.settings.stabilise:  # which tracks from the first frame, and can take long
+        for position in positions:
+            stop = denoiser.time_at(position) + 1
+            yield from denoiser.tracking(denoiser.movie_at(position), stop)
+    last_drawn = time.monotonic()
+    with closing(_denoised(denoiser, view, positions)) as frames:
+        for done, (position, frame) in enumerate(frames, 1):
+            _put(values, denoiser, view, position, frame)
+            is_due = view.is_slow and time.monotonic() - last_drawn > REDRAW_SECONDS
+            if is_due and done < len(positions):
+                yield Progress("Denoising", done, len(positions), values)
+                last_drawn = time.monotonic()
+            else:
+                yield Progress("Denoising", done, len(positions))
     return values
 
 
-def _frames(denoiser: Denoiser, view: View) -> list[tuple[Position, Key]]:
-    """Each frame's position in the stack, and its index in the view's values.
+def _drafting(
+    denoiser: Denoiser, view: View, values: np.ndarray, first: Region | None
+) -> Task[None]:
+    """Fill in what can be had quickly: raw data, frames denoised alone, and the `first` part."""
+    positions = _positions(denoiser, view)
+    if view.is_slow:
+        for position in positions:
+            _put(values, denoiser, view, position, _raw_frame(denoiser, position))
+            yield Progress("Reading", 0, 0)
+        yield Progress("Denoising", 0, 0, values)
+    is_pending = not view.is_volume and denoiser.is_motion_pending(positions[0])
+    if not is_pending and first is None:
+        return
+    drafter = denoiser
+    if is_pending:
+        alone = replace(denoiser.settings, pool="none", align=False, stabilise=False)
+        drafter = denoiser.from_settings(denoiser.stack, alone, denoiser.detector)
+    region = first or WHOLE
+    for position in positions:
+        frame = _raw_frame(denoiser, position)
+        frame[:, *region] = drafter.frame(position, region).values
+        _put(values, denoiser, view, position, frame)
+        yield Progress("Denoising", 0, 0)
+    yield Progress("Measuring motion" if is_pending else "Denoising", 0, 0, values)
 
-    The pooled axis runs fastest, so that each frame finds its neighbours in the buffer.
-    """
-    inner = denoiser.frame_axes
-    lengths = [1 if axis in inner else length for axis, length in enumerate(view.shape)]
-    offsets = list(itertools.product(*map(range, lengths)))
-    slow = [axis for axis in range(len(lengths)) if axis != denoiser.layout.pooled_axis]
-    offsets.sort(key=lambda offset: [offset[axis] for axis in slow])
-    frames = []
-    for offset in offsets:
-        position = tuple(np.add(view.corner, offset).tolist())
-        key = tuple(slice(None) if axis in inner else at for axis, at in enumerate(offset))
-        frames.append((position, key))
-    return frames
+
+def _raw_frame(denoiser: Denoiser, position: Position) -> np.ndarray:
+    return denoiser.movie_at(position).frame(denoiser.time_at(position)).astype("f4")
+
+
+def _denoised(
+    denoiser: Denoiser, view: View, positions: list[Position]
+) -> Generator[tuple[Position, np.ndarray]]:
+    """A volume is streamed, as its planes share work. Single frames reuse the last one's buffer."""
+    if not view.is_volume:
+        for position in positions:
+            yield position, denoiser.frame(position).values
+        return
+    times = range(denoiser.time_at(positions[0]), denoiser.time_at(positions[-1]) + 1)
+    movies = [denoiser.movie_at(at) for at in positions if denoiser.time_at(at) == times[0]]
+    with closing(denoiser.stream(times, movies=movies)) as stream:
+        for movie, frame_time, denoised in stream:
+            key = movie.key_at(frame_time)
+            yield tuple(part if isinstance(part, int) else 0 for part in key), denoised.values
+
+
+def _positions(denoiser: Denoiser, view: View) -> list[Position]:
+    """Where each of the view's frames lies in the stack."""
+    spans = [
+        range(1) if axis in denoiser.frame_axes else range(start, start + length)
+        for axis, (start, length) in enumerate(zip(view.corner, view.shape, strict=True))
+    ]
+    return list(itertools.product(*spans))
+
+
+def _put(
+    values: np.ndarray, denoiser: Denoiser, view: View, position: Position, frame: np.ndarray
+) -> None:
+    """Write a frame (colours, Y, X) into a view's values."""
+    key = tuple(
+        slice(None) if axis in denoiser.frame_axes else index - view.corner[axis]
+        for axis, index in enumerate(position)
+    )
+    values[key] = denoiser.movie_at(position).in_stack_order(frame)
