@@ -109,9 +109,6 @@ def test_a_run_is_limited_to_frames_a_rectangle_and_channels(
     assert pc.read(tmp_path / "part.tif").channel_names == ("RFP",)
     dock.copy.native.click()
     assert "--frames 3:5 --region 20:61,40:96 --channels 1" in QApplication.clipboard().text()
-    for layer in list(viewer.layers)[:2]:
-        viewer.layers.remove(layer)
-    until(lambda: list(viewer.layers) == [result])
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from qtpy.QtGui import QOpenGLContext
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from simulation import blobs, counted, still_movie
 
 import photoncraft as pc
@@ -102,7 +104,7 @@ def test_of_a_large_frame_the_visible_part_comes_first(
 
 
 def test_the_stacks_under_it_can_be_deleted(viewer, open_dock, until):
-    """napari crashes in drawing if a layer with fewer axes is left over."""
+    """napari frees a layer in whichever OpenGL context is current, and can then crash."""
     dock = open_dock("Denoise")
     layers = []
     for frames in (7, 5):
@@ -110,8 +112,10 @@ def test_the_stacks_under_it_can_be_deleted(viewer, open_dock, until):
         until(lambda: dock.state.image and dock.state.image.first is layers[-1])
         until(lambda: dock.preview.is_current)
     for layer in layers:
-        assert viewer.layers["Preview"].ndim == 3
+        canvas = dock.window().centralWidget().findChild(QOpenGLWidget)
+        canvas.doneCurrent()
         viewer.layers.remove(layer)
+        assert QOpenGLContext.currentContext() is canvas.context()
         viewer.screenshot(flash=False)
     until(lambda: not viewer.layers)
 

@@ -8,11 +8,12 @@ import napari
 from napari.utils.events import EventEmitter
 from psygnal import SignalInstance
 from qtpy.QtCore import QEvent, Qt
-from qtpy.QtWidgets import QDockWidget, QScrollArea, QVBoxLayout
+from qtpy.QtWidgets import QDockWidget, QMainWindow, QScrollArea, QVBoxLayout
 from superqt.utils import QSignalDebouncer
 
 from photoncraft.gui.state import session_of
 from photoncraft.gui.widgets.controls import Part, column
+from photoncraft.gui.widgets.opengl import guard_removals
 from photoncraft.gui.workers import Worker
 
 Emitter: TypeAlias = EventEmitter | SignalInstance
@@ -106,6 +107,13 @@ class Dock(QScrollArea):
     def remove_overlays(self) -> None:
         """Take away the layers that only this dock keeps up to date."""
 
+    def _guard_canvas(self) -> None:
+        """Once napari has put the holder into its window. The guard outlasts the dock."""
+        holder = self.parent()
+        window = None if holder is None else holder.parent()
+        if isinstance(window, QMainWindow):
+            guard_removals(self.viewer, window)
+
     def event(self, event: QEvent | None) -> bool:
         """Notice being put into a window, and being taken out."""
         assert event is not None
@@ -115,6 +123,7 @@ class Dock(QScrollArea):
             self.shut_down()
         elif is_moved and isinstance(parent, QDockWidget):
             parent.setWindowTitle(self.title)  # napari's "Denoise (Photoncraft)" is cut short
+            self.soon(self._guard_canvas)
         return super().event(event)
 
 

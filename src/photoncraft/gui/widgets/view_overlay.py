@@ -22,8 +22,7 @@ class ViewOverlay:
     """An overlay that holds only what is in view, and repeats it along a raw layer's sliders.
 
     So it stays in view while the next frame is computed, and takes no memory for the others. It
-    has all the raw layer's axes, since napari 0.10 crashes when the layers under one with fewer
-    are deleted.
+    has the raw layer's shape and placement, so that it adds no slider and lies right in any view.
     """
 
     def __init__(self, dock: Dock, title: str, on_removed: Callable[[], object]) -> None:

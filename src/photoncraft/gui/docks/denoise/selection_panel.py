@@ -13,7 +13,6 @@ from photoncraft.data.regions import WHOLE, Region
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.denoise.state import DenoiseState
 from photoncraft.gui.layer_data import channel_name
-from photoncraft.gui.overlays import remove_overlay
 from photoncraft.gui.widgets.controls import Fold, button, column, form, row, set_quietly
 from photoncraft.gui.widgets.dock import Dock
 from photoncraft.gui.widgets.plots import AMBER
@@ -33,7 +32,6 @@ class SelectionPanel(QWidget):
         self._state = state
         self._layout: Layout | None = None
         self._followed: Shapes | None = None
-        self._drawn_on: dict[Shapes, Composite] = {}  # the layers that Draw has added
         self.first = widgets.SpinBox(tooltip="The first frame, as napari's slider counts.")
         self.last = widgets.SpinBox(
             tooltip="The last frame. Those beyond still serve as neighbours."
@@ -129,19 +127,6 @@ class SelectionPanel(QWidget):
         if chosen not in self.shapes.choices:
             set_quietly(self.shapes, WHOLE_FRAME)
             self._follow_shapes()
-        for layer in self._orphans():
-            layer.visible = False  # napari 0.10 can crash in drawing it once the images are gone
-            self._dock.soon(self._remove_orphans)
-
-    def _orphans(self) -> list[Shapes]:
-        layers = self._dock.viewer.layers
-        drawn_on = self._drawn_on.items()
-        return [layer for layer, image in drawn_on if not set(image.layers) & set(layers)]
-
-    def _remove_orphans(self) -> None:
-        for layer in self._orphans():
-            del self._drawn_on[layer]
-            remove_overlay(self._dock.viewer, layer)
 
     def _draw(self) -> None:
         image = self._state.image
@@ -160,7 +145,6 @@ class SelectionPanel(QWidget):
                 edge_color=AMBER,
                 edge_width=OUTLINE_SHARE * image.shape[image.layer_axes[-1]],
             )
-            self._drawn_on[self.shapes.value] = image
         viewer.layers.selection.active = self.shapes.value
         self.shapes.value.mode = "add_rectangle"
 
