@@ -41,6 +41,14 @@ def kernel(function: Function) -> Function:
         return numba.njit(**options)(function)
 
 
+def uncounted_kernel(function: Function) -> Function:
+    """Compile a part of a kernel that makes no arrays, and so need not count references to any.
+
+    Counting is atomic, and in a loop with branches it can cost more than the arithmetic.
+    """
+    return numba.njit(fastmath=FAST_MATH, error_model="numpy", _nrt=False)(function)
+
+
 def inlined(function: Function) -> Function:
     """Compile a helper that melts into its caller, so that its vectors stay in registers."""
     return numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)(function)

@@ -6,14 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from photoncraft.motion import evidence_cpu
+from photoncraft.motion.evidence_cpu import BLUR, LEAST_COVER, RIM
 from photoncraft.motion.fields import SPACING
 from photoncraft.motion.smoothing import window_sums
-from photoncraft.planes import blur
 
-GRADIENT_BLUR = 0.6  # sigma, in binned pixels: the template's finest detail is mostly noise
-LEAST_COVER = 0.05  # of a template's weight, under which a pixel has nothing to be compared with
 MISFIT_WINDOW = 3.0  # sigma, in binned pixels, over which the residual's power is judged
-PIXELS_IN_CACHE = 2**17  # a CPU works on this many at once
+NARROWEST_WINDOW = 0.5  # sigma, in nodes
 
 
 class Evidence(NamedTuple):
@@ -49,39 +48,45 @@ def gather_evidence(
     weights = weights.to(frames.device)
     covers = torch.tensordot(weights, inside, 1)
     templates = torch.tensordot(weights, frames, 1)
-    count = max(PIXELS_IN_CACHE // frames[0].numel(), 1) if frames.is_cpu else len(frames)
-    batches = zip(*(part.split(count) for part in (frames, inside, templates, covers)), strict=True)
-    sums = torch.cat([_node_sums(*batch, binning, nodes) for batch in batches]).cpu()
+    node_sums = evidence_cpu.node_sums if frames.is_cpu else plain_node_sums
+    sums = node_sums(frames, inside, templates, covers, SPACING // binning, nodes).cpu()
     pull, scatter, slope, shape, brightening, power, residual, area = sums.split(
         (2, 3, 1, 2, 1, 1, 1, 1), dim=2
     )
     # A cell that brightens or fades has not moved, so what that explains is taken off.
-    change = window_sums(brightening, 0.5) / (window_sums(power, 0.5) + 1e-6)
+    change = window_sums(brightening, NARROWEST_WINDOW) / (
+        window_sums(power, NARROWEST_WINDOW) + 1e-6
+    )
     pull = pull - change * shape
     # Where the template explains a frame badly, as round a fast object, it counts for less.
-    window = max(MISFIT_WINDOW * binning / SPACING, 0.5)
+    window = max(MISFIT_WINDOW * binning / SPACING, NARROWEST_WINDOW)
     misfit = (window_sums(residual, window) / (window_sums(area, window) + 1e-3)).clamp(min=1)
     pull, scatter, slope = ((part / misfit).sum(1) for part in (pull, scatter, slope))
     matrices = torch.stack([scatter[:, :2], scatter[:, 1:]], dim=1)
     return Evidence(pull / binning, matrices / binning**2, slope / binning**2)
 
 
-def _node_sums(
+def plain_node_sums(
     frames: Tensor,
     inside: Tensor,
     templates: Tensor,
     covers: Tensor,
-    binning: int,
+    cell: int,
     nodes: tuple[int, int],
 ) -> Tensor:
-    """(frame, channel, product, rows, columns). The frames' outermost pixels have no gradient."""
+    """Sum products over the `cell` pixels a side round each node, but for the frames' rim.
+
+    `templates` are weighted sums, and `covers` the sums of their weights. The result is
+    (frame, channel, product, rows, columns).
+    """
+    inner = (..., slice(RIM, -RIM), slice(RIM, -RIM))
     templates = templates / covers.clamp(min=LEAST_COVER)
-    usable = (inside * (covers > LEAST_COVER))[..., 1:-1, 1:-1]
-    smooth = blur(templates, GRADIENT_BLUR)
+    usable = (inside * (covers > LEAST_COVER))[inner]
+    smooth = _blurred(_blurred(templates).mT).mT
     down, across = (gradient * usable for gradient in _gradients(smooth))
-    own_down, own_across = _gradients(frames)
-    smooth = smooth[..., 1:-1, 1:-1] * usable
-    residual = (templates - frames)[..., 1:-1, 1:-1] * usable
+    own_down, own_across = _gradients(frames[..., 1:-1, 1:-1])
+    level = smooth[..., 1:-1, 1:-1] * usable
+    residual = (templates - frames)[inner] * usable
     products = (
         down * residual,
         across * residual,
@@ -89,18 +94,23 @@ def _node_sums(
         down * across,
         across * across,
         down * own_down + across * own_across,
-        down * smooth,
-        across * smooth,
-        smooth * residual,
-        smooth * smooth,
+        down * level,
+        across * level,
+        level * residual,
+        level * level,
         residual * residual,
         usable.expand_as(residual),
     )
     rows, columns = (
-        _nearest_node(length, binning, count, frames)
+        _nearest_node(length, cell, count, frames)
         for length, count in zip(frames.shape[2:], nodes, strict=True)
     )
     return torch.stack([rows.T @ product for product in products], dim=2) @ columns
+
+
+def _blurred(planes: Tensor) -> Tensor:
+    """Along columns, at the cost of the first and last row."""
+    return BLUR * (planes[..., :-2, :] + planes[..., 2:, :]) + (1 - 2 * BLUR) * planes[..., 1:-1, :]
 
 
 def _gradients(planes: Tensor) -> tuple[Tensor, Tensor]:
@@ -109,7 +119,7 @@ def _gradients(planes: Tensor) -> tuple[Tensor, Tensor]:
     return down, across
 
 
-def _nearest_node(length: int, binning: int, count: int, like: Tensor) -> Tensor:
+def _nearest_node(length: int, cell: int, count: int, like: Tensor) -> Tensor:
     """(inner pixel, node): 1 where the node is the pixel's nearest."""
-    pixels = torch.arange(1, length - 1, device=like.device) * binning
-    return F.one_hot((pixels + SPACING // 2) // SPACING, count).to(like.dtype)
+    pixels = torch.arange(RIM, length - RIM, device=like.device)
+    return F.one_hot((pixels + cell // 2) // cell, count).to(like.dtype)

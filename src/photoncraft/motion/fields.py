@@ -47,8 +47,6 @@ def relative_to(fields: Tensor, own: Tensor) -> Tensor:
     `own` is that frame's field, (1, 2, rows, columns).
     """
     differences = fields - own
-    if is_rigid(differences):
-        return differences
     nodes = coordinates(own.shape[2:], own)[None]
     in_template = nodes - own / SPACING
     for _ in range(INVERSION_STEPS):

@@ -33,7 +33,7 @@ NEAR_LAGS = (1, 2)
 FAR_LAGS = (8, 32)
 STEADY_LIKENESS = 0.85
 
-Pyramid = dict[int, Tensor]  # the `detail_of` frames by its binning, coarse and then fine
+Pyramid = dict[int, Tensor]  # frames without their shading, by their binning, coarse and then fine
 
 
 class Registration(NamedTuple):
@@ -43,9 +43,15 @@ class Registration(NamedTuple):
     is_steady: Tensor  # the motion is all that changes in the scene
 
 
-def detail_of(photons: Tensor, binning: int) -> Tensor:
-    """Bin (frame, channel, Y, X), take the shading off, and make the noise's variance 1."""
-    counts = binned(photons, binning) * binning**2
+def pyramid_of(photons: Tensor, binning: int) -> Pyramid:
+    """The detail of (frame, channel, Y, X) at twice this binning, and at this one."""
+    fine = binned(photons, binning) * binning**2
+    coarse = binned(fine, 2) * 4
+    return {2 * binning: _detail(coarse), binning: _detail(fine)}
+
+
+def _detail(counts: Tensor) -> Tensor:
+    """Take the shading off, and make the noise's variance 1."""
     shading = window_means(counts, SHADING_WINDOW)
     detail = (counts - shading) / (shading.relu() + DARK_FLOOR).sqrt()
     return detail.nan_to_num_().clamp_(-MOST_DETAIL, MOST_DETAIL)
@@ -70,14 +76,16 @@ def register(pyramid: Pyramid, nodes: tuple[int, int], is_causal: bool) -> Regis
         for scene in scenes.unique():
             shifts[scenes == scene] -= shifts[scenes == scene].median(dim=0).values
     fields = (coarsest * shifts)[..., None, None].expand(-1, -1, *nodes)
+    earlier = fields
     for (binning, detail), most_steps in zip(pyramid.items(), MOST_STEPS, strict=True):
         for step in range(most_steps):
             # Deformation is judged only once the shifts are about right.
             is_rigid = binning == coarsest and step == 0
-            moved, inside = _moved(detail, fields, binning)
-            likeness = _likeness(moved, inside)
-            weights = _template_weights(likeness, scenes, is_causal)
-            evidence = gather_evidence(moved, inside, weights, binning, nodes)
+            if step == 0 or fields.any() or earlier.any():  # else the evidence is as it was
+                moved, inside = _moved(detail, fields, binning)
+                likeness = _likeness(moved, inside)
+                weights = _template_weights(likeness, scenes, is_causal)
+                evidence = gather_evidence(moved, inside, weights, binning, nodes)
             earlier = fields
             fields = infer_motion(evidence, fields, weights, scenes, is_causal, is_rigid)
             # Stopping at a small change would let later frames decide for earlier ones.

@@ -15,7 +15,15 @@ from numpy import float32
 from torch import Tensor
 
 from photoncraft.compiled import simd
-from photoncraft.compiled.compiler import Flat, Floats, Offsets, inlined, kernel, unsigned
+from photoncraft.compiled.compiler import (
+    Flat,
+    Floats,
+    Offsets,
+    inlined,
+    kernel,
+    uncounted_kernel,
+    unsigned,
+)
 from photoncraft.compiled.simd import LANES, SLACK, Vector, load, store
 from photoncraft.compiled.threads import in_bands
 from photoncraft.data.regions import Region
@@ -25,10 +33,12 @@ SHARPNESS = -0.75  # of Keys' cubic, as in torch's bicubic interpolation
 LEAST_COUNT = 1e-6  # so that a mean of nothing is zero
 MOST_TAPS = 64  # along an axis. A field that tears a run further apart has left the frame
 BAND_ROWS = 16
+LANE_NUMBERS = np.arange(LANES, dtype=float32)
 
 
 class _Task(NamedTuple):
-    frames: Floats  # (frame, colour, Y * X)
+    frames: Flat  # (frame, colour, Y, X), end to end
+    colours: int
     height: int
     width: int
     members: Offsets  # the frames of all groups, end to end
@@ -38,15 +48,29 @@ class _Task(NamedTuple):
     is_rigid: bool
     top: int  # the region's corner
     left: int
+    length: int  # of the region's rows
+
+
+class _Scratch(NamedTuple):
+    down: Flat  # a row's displacements
+    across: Flat
+    row_weights: Flat  # a vector for each tap
+    column_weights: Flat
+    edge: Flat  # the pixels that a run at the frame's edge reads
+    sums: Flat  # a row for each colour
+    counts: Flat
 
 
 @inlined
-def _cubic(distance: Vector) -> Vector:
-    """Keys' weight. Each of its two pieces is zero at 1, so clamping picks the right one."""
-    near = simd.at_most(simd.magnitude(distance), 1)
-    far = simd.at_most(simd.at_least(simd.magnitude(distance), 1), 2)
-    inner = ((SHARPNESS + 2) * near - (SHARPNESS + 3)) * near * near + 1
-    return inner + SHARPNESS * (far - 1) * (far - 2) * (far - 2)
+def _near(distance: Vector) -> Vector:
+    """Keys' weight at a distance from 0 to 1."""
+    return ((SHARPNESS + 2) * distance - (SHARPNESS + 3)) * distance * distance + 1
+
+
+@inlined
+def _far(distance: Vector) -> Vector:
+    """Keys' weight at a distance from 1 to 2."""
+    return SHARPNESS * (distance - 1) * (distance - 2) * (distance - 2)
 
 
 @inlined
@@ -55,30 +79,42 @@ def _inside(place: Vector, length: int) -> Vector:
 
 
 @inlined
-def _row_displacements(nodes: Floats, y: int, spacing: int, lanes: Vector, out: Flat) -> None:
+def _displacements(task: _Task, member: int, y: int, axis: int, out: Flat) -> None:
     """One component of a field, at every pixel of a row. A node's vector overlaps the next's."""
-    row = y // spacing
-    lower = float32(y % spacing / spacing)
-    ramp = lanes / spacing
-    left = nodes[row, 0] + lower * (nodes[row + 1, 0] - nodes[row, 0])
-    for node in range(1, nodes.shape[1]):
-        right = nodes[row, node] + lower * (nodes[row + 1, node] - nodes[row, node])
-        store(out, (node - 1) * spacing, left + (right - left) * ramp)
+    fields = task.fields
+    upper = unsigned(y // task.spacing)
+    lower = upper + unsigned(1)
+    fraction = float32(y % task.spacing / task.spacing)
+    ramp = load(LANE_NUMBERS, 0) / task.spacing
+    left = float32(0)
+    for node in range(fields.shape[3]):
+        above = fields[member, axis, upper, node]
+        right = above + fraction * (fields[member, axis, lower, node] - above)
+        if node > 0:
+            store(out, (node - 1) * task.spacing, left + (right - left) * ramp)
         left = right
 
 
 @inlined
-def _weights(displacements: Flat, at: int, pixels: int, out: Flat) -> tuple[int, int]:
+def _weights(displacements: Flat, at: int, pixels: int, spacing: int, out: Flat) -> tuple[int, int]:
     """Write a run's weights for each tap, and give the first tap's offset and their number."""
-    lowest = displacements[unsigned(at)]
-    highest = lowest
-    for lane in range(1, pixels):
-        lowest = min(lowest, displacements[unsigned(at + lane)])
-        highest = max(highest, displacements[unsigned(at + lane)])
+    lowest = min(displacements[unsigned(at)], displacements[unsigned(at + pixels - 1)])
+    highest = max(displacements[unsigned(at)], displacements[unsigned(at + pixels - 1)])
+    for node in range((at | (spacing - 1)) + 1, at + pixels, spacing):  # only these can stand out
+        lowest = min(lowest, displacements[unsigned(node)])
+        highest = max(highest, displacements[unsigned(node)])
     first = math.floor(lowest) - 1
     count = min(math.floor(highest) + 3 - first, MOST_TAPS)
+    distance = load(displacements, at) - first
+    if count == 4:  # nearly always. Each tap then lies in a known piece of the cubic
+        weights = _far(distance), _near(distance - 1), _near(2 - distance), _far(3 - distance)
+        simd.store_rows(out, 0, LANES, weights)
+        return first, count
     for tap in range(count):
-        store(out, tap * LANES, _cubic(load(displacements, at) - (first + tap)))
+        size = simd.magnitude(distance - tap)
+        # Both pieces are zero at 1, so clamping picks the right one.
+        weight = _near(simd.at_most(size, 1)) + _far(simd.at_most(simd.at_least(size, 1), 2))
+        store(out, tap * LANES, weight)
     return first, count
 
 
@@ -92,62 +128,70 @@ def _across(source: Flat, at: int, weights: Flat, count: int) -> Vector:
     return total
 
 
+@uncounted_kernel
+def _add_row(task: _Task, scratch: _Scratch, member: int, y: int) -> None:
+    """Add one row of one frame, moved, to the sums, and what lay inside the frame to the counts."""
+    frames = task.frames
+    _displacements(task, member, y, 0, scratch.down)
+    _displacements(task, member, y, 1, scratch.across)
+    first_row = rows = first_column = columns = 0
+    for run in range(0, task.length, LANES):
+        x = task.left + run
+        if run == 0 or not task.is_rigid:
+            pixels = min(LANES, task.length - run)
+            first_row, rows = _weights(scratch.down, x, pixels, task.spacing, scratch.row_weights)
+            first_column, columns = _weights(
+                scratch.across, x, pixels, task.spacing, scratch.column_weights
+            )
+        inside = _inside(load(scratch.down, x) + y, task.height)
+        inside = inside * _inside(load(scratch.across, x) + load(LANE_NUMBERS, 0) + x, task.width)
+        store(scratch.counts, run, load(scratch.counts, run) + inside)
+        leftmost = x + first_column
+        is_clear = leftmost >= 0 and leftmost + columns + LANES - 1 <= task.width
+        for colour in range(task.colours):
+            plane = (task.members[member] * task.colours + colour) * task.height
+            total = simd.splat(0)
+            for tap in range(rows):
+                row = (plane + min(max(y + first_row + tap, 0), task.height - 1)) * task.width
+                if is_clear:
+                    line = _across(frames, row + leftmost, scratch.column_weights, columns)
+                else:
+                    for index in range(columns + LANES - 1):
+                        column = min(max(leftmost + index, 0), task.width - 1)
+                        scratch.edge[index] = frames[unsigned(row + column)]
+                    line = _across(scratch.edge, 0, scratch.column_weights, columns)
+                total = total + line * load(scratch.row_weights, tap * LANES)
+            at = colour * (task.length + SLACK) + run
+            store(scratch.sums, at, load(scratch.sums, at) + total * inside)
+
+
 @kernel
 def _average_rows(task: _Task, means: Floats, counts: Floats, start: int, stop: int) -> None:
     """Fill rows start..stop of the region, for every group."""
-    colours = means.shape[1]
-    length = means.shape[3]
-    stride = length + SLACK
-    lanes = load(np.arange(LANES).astype(float32), 0)
-    sums = np.empty(colours * stride, float32)
-    cover = np.empty(stride, float32)
-    down = np.zeros(task.fields.shape[3] * task.spacing + SLACK, float32)
-    across = np.zeros_like(down)
-    row_weights = np.empty(MOST_TAPS * LANES, float32)
-    column_weights = np.empty(MOST_TAPS * LANES, float32)
-    edge = np.empty(MOST_TAPS + LANES, float32)
-    first_row = rows = first_column = columns = 0
+    stride = task.length + SLACK
+    row_length = task.fields.shape[3] * task.spacing + SLACK
+    scratch = _Scratch(
+        down=np.zeros(row_length, float32),
+        across=np.zeros(row_length, float32),
+        row_weights=np.empty(MOST_TAPS * LANES, float32),
+        column_weights=np.empty(MOST_TAPS * LANES, float32),
+        edge=np.empty(MOST_TAPS + LANES, float32),
+        sums=np.empty(task.colours * stride, float32),
+        counts=np.empty(stride, float32),
+    )
     for group in range(len(means)):
         for row in range(start, stop):
-            y = task.top + row
-            sums.fill(0)
-            cover.fill(0)
+            scratch.sums.fill(0)
+            scratch.counts.fill(0)
             for member in range(task.ends[group], task.ends[group + 1]):
-                _row_displacements(task.fields[member, 0], y, task.spacing, lanes, down)
-                _row_displacements(task.fields[member, 1], y, task.spacing, lanes, across)
-                for colour in range(colours):
-                    plane = task.frames[task.members[member], colour]
-                    for run in range(0, length, LANES):
-                        x = task.left + run
-                        if run == 0 or not task.is_rigid:
-                            pixels = min(LANES, length - run)
-                            first_row, rows = _weights(down, x, pixels, row_weights)
-                            first_column, columns = _weights(across, x, pixels, column_weights)
-                        leftmost = x + first_column
-                        is_clear = leftmost >= 0 and leftmost + columns + LANES - 1 <= task.width
-                        total = simd.splat(0)
-                        for tap in range(rows):
-                            origin = min(max(y + first_row + tap, 0), task.height - 1) * task.width
-                            if is_clear:
-                                line = _across(plane, origin + leftmost, column_weights, columns)
-                            else:
-                                for index in range(columns + LANES - 1):
-                                    column = min(max(leftmost + index, 0), task.width - 1)
-                                    edge[index] = plane[unsigned(origin + column)]
-                                line = _across(edge, 0, column_weights, columns)
-                            total = total + line * load(row_weights, tap * LANES)
-                        inside = _inside(load(down, x) + y, task.height)
-                        inside = inside * _inside(load(across, x) + lanes + x, task.width)
-                        at = colour * stride + run
-                        store(sums, at, load(sums, at) + total * inside)
-                        if colour == 0:
-                            store(cover, run, load(cover, run) + inside)
-            for x in range(length):
-                counts[group, 0, row, x] = cover[x]
-            for colour in range(colours):
-                for x in range(length):
-                    count = max(cover[x], float32(LEAST_COUNT))
-                    means[group, colour, row, x] = sums[unsigned(colour * stride + x)] / count
+                _add_row(task, scratch, member, task.top + row)
+            row_counts = counts[group, 0, row]
+            for colour in range(task.colours):
+                row_means = means[group, colour, row]
+                sums = scratch.sums[colour * stride :]
+                for x in range(task.length):
+                    row_counts[x] = scratch.counts[x]
+                    row_means[x] = sums[x] / max(scratch.counts[x], float32(LEAST_COUNT))
 
 
 def moved_means(
@@ -156,7 +200,8 @@ def moved_means(
     """As `plain_moved_means`. Each core takes a band of rows."""
     rows, columns = region
     task = _Task(
-        frames=frames.contiguous().flatten(2).numpy(),
+        frames=frames.contiguous().flatten().numpy(),
+        colours=frames.shape[1],
         height=frames.shape[2],
         width=frames.shape[3],
         members=np.array([member for group in groups for member in group], np.int64),
@@ -166,6 +211,7 @@ def moved_means(
         is_rigid=is_rigid(fields),
         top=rows.start,
         left=columns.start,
+        length=columns.stop - columns.start,
     )
     shape = (rows.stop - rows.start, columns.stop - columns.start)
     means = np.empty((len(groups), frames.shape[1], *shape), float32)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from photoncraft.motion.fields import SPACING, node_shape, relative_to
-from photoncraft.motion.registration import Pyramid, Registration, detail_of, joined, register
+from photoncraft.motion.registration import Pyramid, Registration, joined, pyramid_of, register
 from photoncraft.progress import Progress, Task
 
 BLOCK = 64  # frames
@@ -42,6 +42,10 @@ class BlockMotion(NamedTuple):
         theirs = fields[[other - self.times.start for other in others]]
         if not len(others) or (theirs - own).abs().max() <= MOST_STILL:
             return None
+        differences = theirs - own
+        shifts = differences.mean((2, 3), keepdim=True)
+        if (differences - shifts).square().mean((1, 2, 3)).max() <= MOST_STILL**2:
+            return shifts.expand_as(differences)  # which is much quicker to resample along
         return relative_to(theirs, own)
 
     def is_steady(self, time: int) -> bool:
@@ -171,8 +175,7 @@ class MotionTracker:
         if len(photons) > MOST_PLANES:
             photons = np.stack([part.sum(0) for part in np.array_split(photons, MOST_PLANES)])
         frame = torch.from_numpy(photons)[None].to(self._device())
-        fine = _fine_binning(self._frame_shape)
-        return {binning: detail_of(frame, binning) for binning in (2 * fine, fine)}
+        return pyramid_of(frame, _fine_binning(self._frame_shape))
 
 
 def _fine_binning(shape: Sequence[int]) -> int:
