@@ -32,6 +32,7 @@ def test_importing_and_listing_plugins_load_neither_torch_nor_numba():
 
 @quick
 @given(st.data())
+@pytest.mark.slow
 def test_any_real_array_keeps_its_shape_and_its_gaps(draw):
     dtype = draw.draw(st.sampled_from(["?", "u1", ">u2", "i2", "i8", "f2", ">f4", "f8"]))
     shape = draw.draw(arrays.array_shapes(min_dims=2, max_dims=3, max_side=30))
@@ -199,6 +200,7 @@ def test_a_dark_stack_takes_off_the_fixed_pattern():
     assert decibels(pc.denoise(noisy) - truth, pc.denoise(noisy, dark=dark) - truth) > 10
 
 
+@pytest.mark.slow
 def test_one_frame_or_a_region_is_what_the_full_run_gives():
     denoiser = pc.Denoiser(noisy := counted(still_movie(70, 5, (40, 330))))
     full = pc.denoise(noisy)
@@ -213,6 +215,7 @@ def test_one_frame_or_a_region_is_what_the_full_run_gives():
 
 
 @pytest.mark.parametrize("chunks", [(1, 1, 24, 24), (50, 2, 7, 11), -1])
+@pytest.mark.slow
 def test_dask_in_gives_the_streamed_result_lazily(chunks):
     noisy = np.stack([filmed(still_movie(140, 5, (24, 24)), gain=gain) for gain in (2, 9)], 1)
     lazy = pc.denoise(da.from_array(noisy, chunks), axes="TCYX")
@@ -246,6 +249,7 @@ def test_the_torch_path_that_gpus_take_gives_the_same_result(monkeypatch):
     assert abs(pc.denoise(noisy) - fused).max() < 5e-3
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_shrinks_the_batch_then_the_tile(monkeypatch):
     noisy, inference, sizes = counted(still_movie(6, 5, (40, 500))), Estimator.for_inference, []
 
@@ -275,6 +279,7 @@ def test_a_missing_gpu_is_announced():
     [("trdpd", 1), ("trdpd", 12), ("trdpd-7x7-peak4", 1), ("unet", 1), ("dncnn", 1)],
 )
 @pytest.mark.parametrize("background", [0.1, 20])
+@pytest.mark.slow
 def test_tiles_equal_the_whole_with_a_bead_on_their_corner(model, frames, background, monkeypatch):
     noisy = counted(np.repeat(background + 50 * spot((200, 200), (100, 100))[None], frames, 0))
     whole = pc.denoise(noisy, axes="TYX", model=model, noise=COUNTS)

@@ -23,6 +23,7 @@ LOCAL_WINDOWS = ((16, math.inf), (32, 32), (16, 16), (9, 9))
 # The part of the template's gradient that is structure, not noise. The limits keep steps sane.
 LEAST_SLOPE = 0.5
 MOST_SLOPE = 3.0
+MOST_BOOST = 5.0
 # Motion is believed when its power is this many times the noise's, which is known only roughly,
 # and beyond that by this many standard deviations.
 NOISE_MARGIN = 1.5
@@ -86,12 +87,16 @@ class _Problem:
 
     def __init__(self, evidence: Evidence, peers: Tensor) -> None:
         self.peers = peers
-        average = peers / peers.sum(1, keepdim=True)
+        own_total = _trace(evidence.scatter).sum((1, 2, 3))
+        average = F.normalize(peers * (own_total > 0), p=1, dim=1)  # without blank frames
         self.scatter = torch.tensordot(average, evidence.scatter, 1)
         usual = window_sums(_trace(self.scatter), 1) + 1e-9
         structure = window_sums(torch.tensordot(average, evidence.slope, 1), 1) / usual
         self.slope = self.scatter * structure.clamp(LEAST_SLOPE, MOST_SLOPE)[:, None]
-        self.pull = evidence.pull
+        # All frames share one slope, so one that counted for less must pull harder to keep up.
+        usual_total = average @ own_total + 1e-9
+        boost = usual_total / own_total.clamp(min=usual_total / MOST_BOOST)
+        self.pull = evidence.pull * boost.view(-1, 1, 1, 1)
 
     def start_from(self, field: Tensor) -> None:
         """Make the pull that of the whole motion, not just of what `field` has left."""

@@ -23,10 +23,8 @@ MOST_DETAIL = 1e3  # standard deviations, so that no sum of products overflows
 SMALLEST_START = 0.75  # binned pixels. Under this the search adds only its own error
 MEMORIES = (1, 3, 10, 40)  # frames over which a template's weights fall by e
 FAINTEST_WEIGHT = 1e-6
-MOST_STEPS = (
-    3,
-    2,
-)  # at the coarse scale, then the fine one. More would fit a changing scene's noise
+# At the coarse scale, then the fine one. More would fit the noise of a scene that changes.
+MOST_STEPS = (3, 2)
 CONVERGED = 0.02  # binned pixels: the root mean square of a step that is the last
 # A scene is steady if, once aligned, frames far apart are nearly as alike as neighbours.
 NEAR_LAGS = (1, 2)
@@ -71,7 +69,8 @@ def register(pyramid: Pyramid, nodes: tuple[int, int], is_causal: bool) -> Regis
     """
     coarsest = max(pyramid)
     shifts, scenes = search_shifts(pyramid[coarsest])
-    shifts = shifts * (shifts.norm(dim=1, keepdim=True) > SMALLEST_START)
+    has_moved = _totals(shifts.norm(dim=1) > SMALLEST_START, is_causal) > 0
+    shifts = shifts * has_moved[:, None]
     if not is_causal:  # the template then lies where most frames overlap it
         for scene in scenes.unique():
             shifts[scenes == scene] -= shifts[scenes == scene].median(dim=0).values

@@ -22,7 +22,9 @@ CLEAR_MATCH = 4.5  # in standard deviations of what noise alone gives
 # The running mean is as short as the light allows, since a scene also changes. At this
 # significance it is little more than the last frame.
 AMPLE_MATCH = 25.0
-LEAST_DECAY, MOST_DECAY = 0.2, 0.85
+LEAST_DECAY = 0.2
+MOST_DECAY = 0.85
+LOWEST_FLANK = 0.05  # of the peak, so that its neighbours have a logarithm
 MEDIAN_OF_NORMAL = 0.6745  # of its magnitude, in standard deviations
 CUT_FRACTION = 0.4  # a cut is a match this much weaker than the last ones, which were clear
 
@@ -125,7 +127,8 @@ class _Correlator:
 
 
 def _vertex(line: Tensor, index: int) -> Tensor:
-    """How far from `index` the parabola through it and its neighbours peaks."""
-    before, peak, after = line[index - 1], line[index], line[(index + 1) % len(line)]
+    """How far from `index` the Gaussian through it and its neighbours peaks."""
+    heights = line[[index - 1, index, (index + 1) % len(line)]]
+    before, peak, after = heights.clamp(min=LOWEST_FLANK * heights[1]).log()
     curvature = (2 * peak - before - after).clamp(min=1e-9)
     return ((after - before) / (2 * curvature)).clamp(-1, 1)

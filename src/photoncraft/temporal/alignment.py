@@ -16,9 +16,10 @@ from photoncraft.temporal.rings import LEAST_COUNT, RingOffsets, Rings
 # Where a scene also changes, aligned and plain rings are judged on binned frames.
 BINNING = 4
 BRIGHTNESS_WINDOW = 1.5  # sigmas, in binned pixels
-EVIDENCE_WINDOW = 2.0
+EVIDENCE_WINDOW = 3.5
 DARK_PHOTONS = 0.03  # so that darkness has some variance
-CONFIDENCE = 0.5  # tempers the odds, since the noise is known only roughly
+DOUBT = 1.4  # log odds against the aligned ring, whose motion was fitted to this frame's noise too
+CONFIDENCE = 0.2  # tempers the odds, or the ring that shares the frame's noise would be chosen
 
 
 def aligned_rings(
@@ -83,7 +84,7 @@ def _whichever_fits(frame: Tensor, aligned: Rings, plain: Rings) -> Rings:
         return ((means - frame).square() / expected - 1) * counts.clamp(max=1)
 
     log_odds = (excess_misfit(plain) - excess_misfit(aligned)).sum(0, keepdim=True) / 2
-    trust = (CONFIDENCE * window_sums(log_odds, EVIDENCE_WINDOW)).sigmoid()
+    trust = (CONFIDENCE * window_sums(log_odds, EVIDENCE_WINDOW) - DOUBT).sigmoid()
     trust = F.interpolate(trust, scale_factor=BINNING, mode="bilinear")[..., :height, :width]
     counts = plain.counts.lerp(aligned.counts, trust)
     aligned_part = (trust * aligned.counts).div_(counts.clamp(min=LEAST_COUNT))

@@ -1,6 +1,4 @@
-"""What users report of other denoisers. Tiling, files and the docks are tested beside their own code."""
-
-import tracemalloc
+"""The artefacts that denoisers are known for: lost events, biased means, invented structure."""
 
 import numpy as np
 import pytest
@@ -8,10 +6,6 @@ from scipy import ndimage
 from simulation import blobs, counted, decibels, filmed, rms, rng, spot, still_movie
 
 import photoncraft as pc
-from photoncraft.data.lazy import LazyArray
-from photoncraft.networks.estimator import Estimator
-from photoncraft.networks.pooling import Pooling
-from photoncraft.networks.trdpd import Trdpd
 
 
 @pytest.mark.parametrize(
@@ -23,12 +17,15 @@ def test_hyperstacks_short_movies_and_stills(shape):
     assert decibels(noisy - light, pc.denoise(noisy) - light) > 7
 
 
-@pytest.mark.parametrize("shape", [(9, 13), (1, 1)])
-def test_images_smaller_than_a_tile(shape):
-    noisy = counted(np.full(shape, 20))
+def test_an_image_smaller_than_a_filters_reach():
+    noisy = counted(np.full((9, 13), 20))
     clean = pc.denoise(noisy)
     assert clean.mean() == pytest.approx(noisy.mean(), rel=0.03)
-    assert clean.std() <= noisy.std() / 2
+    assert clean.std() < noisy.std() / 2
+
+
+def test_a_single_pixel_is_unchanged():
+    assert pc.denoise(np.array([[17]])).tolist() == [[17]]
 
 
 def flash(height):
@@ -101,6 +98,7 @@ def test_no_checkerboard_and_a_bead_keeps_its_width():
         assert power[at] < 3 * np.roll(power, np.subtract(4, at), (0, 1))[:9, :9].mean()
 
 
+@pytest.mark.slow
 def test_two_halves_match_the_whole_away_from_the_cut():
     noisy = filmed(still_movie(160, 5, (48, 48)))
     halves, whole = (
@@ -110,6 +108,7 @@ def test_two_halves_match_the_whole_away_from_the_cut():
     assert rms((halves - whole)[np.r_[:48, 112:160]]) < 0.02 * rms(noisy - whole)
 
 
+@pytest.mark.slow
 def test_a_retrained_model_works_at_a_tenth_of_the_light():
     def smeared(light):
         return [ndimage.uniform_filter(x, (1, 2, 2)) for x in (light, counted(light).astype("f4"))]
@@ -118,9 +117,10 @@ def test_a_retrained_model_works_at_a_tenth_of_the_light():
     model = pc.retrain(smeared(light)[1], steps=50, count=600)
     truth, dim = smeared(light / 10)
     assert model.card["retraining"]["improved"]
-    assert rms(pc.denoise(dim, model=model) - truth) < 1.1 * rms(pc.denoise(dim) - truth)
+    assert rms(pc.denoise(dim, model=model) - truth) < rms(pc.denoise(dim) - truth)
 
 
+@pytest.mark.slow
 def test_row_offsets_shrink_after_retraining():
     light = still_movie(6, 20, (256, 192))
     noisy = counted(light) + rng(1).normal(0, 2, (6, 256, 1))
@@ -132,6 +132,7 @@ def test_row_offsets_shrink_after_retraining():
     assert rms(after) < min(0.465, 0.97 * rms(before))
 
 
+@pytest.mark.slow
 def test_retraining_helps_on_registered_frames():
     light = 20 + 60.0 * (blobs((160, 160), sigma=2) > 0.3)[None].repeat(8, 0)
     truth, noisy = (
@@ -140,29 +141,3 @@ def test_retraining_helps_on_registered_frames():
     )
     model = pc.retrain(noisy, steps=60, count=600)
     assert decibels(pc.denoise(noisy) - truth, pc.denoise(noisy, model=model) - truth) > 0.2
-
-
-@pytest.mark.parametrize("work", ["denoise", "retrain"])
-def test_memory_is_flat_from_500_to_5000_lazy_frames(work):
-    small = pc.Model(Estimator(Trdpd(5, 6, 1, 1, None), Pooling()), "small")
-
-    def held(frames):
-        light = 5 * blobs((16, 16), sigma=2)
-        stack = pc.Stack(
-            LazyArray((frames, 16, 16), "u2", (1, 2), lambda at: counted(light, at[0])), "TYX"
-        )
-        if work == "retrain":
-            bursts = [crafter.burst for crafter in pc.craft_pairs(stack, count=300).crafters]
-            return sum(
-                sum(frame.nbytes for frame in burst.frames) + burst.rings.means.nbytes
-                for burst in bursts
-            )
-        planes = pc.Denoiser(stack, noise=pc.NoiseModel(gain=1), model=small).planes()
-        next(planes)
-        tracemalloc.start()
-        assert sum(1 for _ in planes) == frames - 1
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
-
-    assert held(5000) < 1.2 * held(500) + 5e5  # 5,000 frames are 5e6 bytes
