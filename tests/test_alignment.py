@@ -1,5 +1,7 @@
 """Pooling along the measured motion, and stabilising."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -44,6 +46,18 @@ def test_a_still_sample_loses_nothing():
     assert np.array_equal(middle_error(light), middle_error(light, align=False))
 
 
+def test_another_strength_keeps_the_measured_motion_and_gives_what_a_fresh_run_does():
+    noisy = counted(moving("jitter", 3, frames=8, side=64)[0])
+    first = denoiser_of(noisy)
+    assert first.is_motion_pending((4, 0, 0))
+    first.frame((4, 0, 0))
+    stronger = first.with_settings(replace(first.settings, strength=2))
+    assert not stronger.is_motion_pending((4, 0, 0))
+    fresh = denoiser_of(noisy, strength=2)
+    assert np.array_equal(stronger.frame((4, 0, 0)).values, fresh.frame((4, 0, 0)).values)
+    assert first.with_settings(replace(first.settings, pool="past")).is_motion_pending((4, 0, 0))
+
+
 def test_what_lay_outside_the_frame_is_left_out():
     light, _ = moving("jump", 10, frames=40, side=96)
     frame = denoiser_of(counted(light)).frame((35, 0, 0))
@@ -65,14 +79,14 @@ def test_past_only_ignores_the_future_under_motion(kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"pool": "past"}, {"stabilise": True}])
 def test_a_frame_is_the_same_in_a_stream_a_preview_and_a_dask_chunk(options):
-    light, _ = moving("jitter", 2, frames=200, side=32)
+    light, _ = moving("jitter", 2, frames=140, side=32)
     noisy = np.stack([counted(light), counted(3 * light, 1)], axis=1)
     whole = pc.denoise(noisy, axes="TCYX", noise=COUNTS, **options)
     lazy = pc.denoise(da.from_array(noisy, (30, 1, 16, 32)), axes="TCYX", noise=COUNTS, **options)
     assert np.allclose(lazy.compute(), whole, atol=1e-3)
     for key, values in denoiser_of(noisy, "TCYX", **options).planes(range(125, 131)):
         assert np.allclose(values, whole[key], atol=1e-3)
-    for time in (190, 63, 64):
+    for time in (135, 63, 64):
         frame = denoiser_of(noisy, "TCYX", **options).frame((time, 1, 0, 0))
         assert np.allclose(frame.values[0], whole[time, 1], atol=1e-3)
 

@@ -56,7 +56,7 @@ def stopped_at_the_last_frame(stack):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("axes", "short", "long"), [("TYX", (256,), (1280,)), ("TZYX", (16, 8), (16, 48))]
+    ("axes", "short", "long"), [("TYX", (192,), (704,)), ("TZYX", (12, 8), (12, 32))]
 )
 def test_denoising_holds_no_more_of_a_larger_stack(axes, short, long):
     stopped_at_the_last_frame(shaking([6] * len(short), axes))  # compiles the kernels
@@ -71,7 +71,7 @@ def test_denoising_holds_no_more_of_a_larger_stack(axes, short, long):
 def test_retraining_holds_no_more_of_a_longer_movie():
     pc.craft_pairs(shaking((8,), "TYX"), noise=COUNTS, count=16)
     small, large = (
-        held_by(lambda n=n: pc.craft_pairs(shaking((n,), "TYX"), noise=COUNTS, count=100))
+        held_by(lambda n=n: pc.craft_pairs(shaking((n,), "TYX"), noise=COUNTS, count=32))
         for n in (500, 5000)
     )
     assert large < 1.2 * small

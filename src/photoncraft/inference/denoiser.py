@@ -125,6 +125,15 @@ class Denoiser:
         denoiser._resolve(array, settings, detector)
         return denoiser
 
+    def with_settings(self, settings: DenoiseSettings) -> Self:
+        """The same stack, axes and detector under other settings. Measured motion is kept."""
+        other = self.from_settings(
+            self.stack, replace(settings, axes=self.layout.axes), self.detector
+        )
+        if other._engines.trackers == self._engines.trackers:
+            other._engines.trackers = self._engines.trackers
+        return other
+
     def _resolve(
         self, array: ArrayLike, settings: DenoiseSettings, detector: Detector | None
     ) -> None:
@@ -237,7 +246,9 @@ class Denoiser:
         """Whether `frame` would first have to measure motion, which takes many frames' time."""
         if not self._engines.is_aligned:
             return False
-        return not self._engines.tracker(self.movie_at(position)).is_known(self.time_at(position))
+        return not self._engines.trackers.of(self.movie_at(position)).is_known(
+            self.time_at(position)
+        )
 
     def shifts(self, position: Sequence[int] | None = None) -> np.ndarray:
         """Measure how far the sample has moved in each frame, as a whole.
@@ -268,7 +279,7 @@ class Denoiser:
 
     def tracking(self, movie: Movie, stop: int | None = None) -> Task[np.ndarray]:
         """The `shifts` of a movie's frames before `stop`, with progress."""
-        track = yield from self._engines.tracker(movie).tracking(stop or len(movie))
+        track = yield from self._engines.trackers.of(movie).tracking(stop or len(movie))
         return track * self.period(movie)
 
     def period(self, movie: Movie) -> int:
@@ -280,7 +291,7 @@ class Denoiser:
         if self.layout.pooled_axis is None or not self._engines.is_aligned:
             return ""
         movie = self.movie_at(position)
-        motion = self._engines.tracker(movie).around(self.time_at(position))
+        motion = self._engines.trackers.of(movie).around(self.time_at(position))
         return descriptions.motion_sentence(motion.registration.fields.numpy() * self.period(movie))
 
     def pooling_sentence(self) -> str:

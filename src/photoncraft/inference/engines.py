@@ -2,9 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,17 +13,18 @@ from photoncraft.data.stack import Movie
 from photoncraft.inference.engine import Denoised, Engine
 from photoncraft.inference.recent import Recent
 from photoncraft.inference.runner import Runner
+from photoncraft.inference.trackers import Trackers, place_of
 from photoncraft.inference.volume import Plane, PlaneEngine, Volume
-from photoncraft.motion.tracker import MotionTracker
 from photoncraft.networks.model import Model
 from photoncraft.sensor.detector import Detector
 from photoncraft.settings import DenoiseSettings, Pool
-from photoncraft.temporal.reader import FrameReader, channels_of, track_motion
+from photoncraft.temporal.reader import FrameReader, at_index
 
 # The frames of a few movies are held at once, such as the channels of a composite.
 MOST_HELD_MOVIES = 8
 MOST_HELD_PIXELS = 2**22  # in one frame of each of them
 
+ReaderOf = Callable[[Movie], FrameReader]
 Streamed = tuple[Movie, int, Denoised]  # a frame's movie, its time and its result
 
 
@@ -45,31 +45,29 @@ class Engines:
         self.is_aligned = pools and settings.align
         self._depth_axis = layout.depth if pools and layout.time is not None else None
         self._runner = runner
-        self._planes = _Planes(
-            detector, model, settings, self.pool, runner, layout.length(self._depth_axis)
+        # No method of this object, or a volume would refer back to the cache that holds it.
+        self.reader = partial(_reader, detector, model.channels > 1, settings.strength, self.pool)
+        self.trackers = Trackers(
+            detector=detector,
+            colour_axis=example.colour,
+            is_causal=settings.pool == "past",
+            device=runner.device.torch,
+            capacity=max(layout.length(self._depth_axis), 2),
         )
         frame_pixels = math.prod(example.frame_shape) * len(example.channels)
         self._room = int(np.clip(MOST_HELD_PIXELS // frame_pixels, 1, MOST_HELD_MOVIES))
         self._engines: Recent[Engine] = Recent(self._room)
         self._volumes: Recent[Volume] = Recent(self._room)
 
-    def reader(self, movie: Movie) -> FrameReader:
-        """Reads a movie as photons."""
-        return self._planes.reader(movie)
-
-    def tracker(self, movie: Movie) -> MotionTracker:
-        """The motion of the sample that a movie shows one channel of."""
-        return self._planes.tracker(movie)
-
     def new(self, movie: Movie) -> Engine:
         """An engine for one movie."""
         if self._depth_axis is None:
-            return Engine(*self._planes.plane(movie, self.is_aligned), self._runner)
-        return PlaneEngine(self._volume(movie), _index(movie, self._depth_axis))
+            return Engine(*_plane(self.reader, self._aligning, movie), self._runner)
+        return PlaneEngine(self._volume(movie), place_of(movie)[self._depth_axis])
 
     def kept(self, movie: Movie) -> Engine:
         """An engine for random access, which may still hold the frames round the last one."""
-        return self._engines.get(_identity(movie), partial(self.new, movie))
+        return self._engines.get(place_of(movie), partial(self.new, movie))
 
     def stream(self, movies: Iterable[Movie], times: range, region: Region) -> Generator[Streamed]:
         """Denoise movies in the order that shares most work.
@@ -86,11 +84,15 @@ class Engines:
                     for frames in itertools.zip_longest(*streams):
                         yield from filter(None, frames)
 
+    @property
+    def _aligning(self) -> Trackers | None:
+        return self.trackers if self.is_aligned else None
+
     def _samples(self, movies: Iterable[Movie]) -> Iterator[list[list[Movie]]]:
         """Group movies by sample, then by channel. What is left in a group are a volume's planes."""
         samples: dict[tuple[int, ...], dict[range, list[Movie]]] = {}
         for movie in movies:
-            sample = _identity(movie, movie.layout.find("C"), self._depth_axis)
+            sample = place_of(movie, movie.layout.find("C"), self._depth_axis)
             samples.setdefault(sample, {}).setdefault(movie.channels, []).append(movie)
         return (list(channels.values()) for channels in samples.values())
 
@@ -106,58 +108,24 @@ class Engines:
     def _volume(self, movie: Movie) -> Volume:
         axis = self._depth_axis
         assert axis is not None
-        plane_at = partial(self._planes.plane_at, movie, axis, self.is_aligned)
+        plane_at = partial(_plane_at, self.reader, self._aligning, movie, axis)
         depth = movie.layout.shape[axis]
         return self._volumes.get(
-            _identity(movie, axis), lambda: Volume(plane_at, depth, self._runner)
+            place_of(movie, axis), lambda: Volume(plane_at, depth, self._runner)
         )
 
 
-class _Planes:
-    """Apart from `Engines`, so that no volume refers back to the cache that holds it."""
-
-    def __init__(
-        self,
-        detector: Detector,
-        model: Model,
-        settings: DenoiseSettings,
-        pool: Pool,
-        runner: Runner,
-        depth: int,
-    ) -> None:
-        self._conversion = partial(
-            detector.conversion, is_joint=model.channels > 1, strength=settings.strength
-        )
-        self._pool = pool
-        self._is_causal = settings.pool == "past"
-        self._runner = runner
-        self._trackers: Recent[MotionTracker] = Recent(max(depth, 2))
-
-    def reader(self, movie: Movie) -> FrameReader:
-        return FrameReader(movie, self._conversion(movie.channels), self._pool)
-
-    def tracker(self, movie: Movie) -> MotionTracker:
-        runner = self._runner
-
-        def track() -> MotionTracker:
-            readers = [self.reader(channel) for channel in channels_of(movie)]
-            return track_motion(readers, self._is_causal, lambda: runner.device.torch)
-
-        return self._trackers.get(_identity(movie, movie.layout.find("C")), track)
-
-    def plane(self, movie: Movie, is_aligned: bool) -> Plane:
-        return self.reader(movie), self.tracker(movie) if is_aligned else None
-
-    def plane_at(self, movie: Movie, axis: int, is_aligned: bool, index: int) -> Plane:
-        key = (*movie.key[:axis], index, *movie.key[axis + 1 :])
-        return self.plane(replace(movie, key=key), is_aligned)
+def _plane(read: ReaderOf, trackers: Trackers | None, movie: Movie) -> Plane:
+    return read(movie), trackers and trackers.of(movie)
 
 
-def _index(movie: Movie, axis: int) -> int:
-    part = movie.key[axis]
-    return part if isinstance(part, int) else 0
+def _plane_at(
+    read: ReaderOf, trackers: Trackers | None, movie: Movie, axis: int, index: int
+) -> Plane:
+    return _plane(read, trackers, at_index(movie, axis, index))
 
 
-def _identity(movie: Movie, *ignored: int | None) -> tuple[int, ...]:
-    """Where a movie lies, on all axes but the ignored ones."""
-    return tuple(0 if axis in ignored else _index(movie, axis) for axis in range(len(movie.key)))
+def _reader(
+    detector: Detector, is_joint: bool, strength: float, pool: Pool, movie: Movie
+) -> FrameReader:
+    return FrameReader(movie, detector.conversion(movie.channels, is_joint, strength), pool)

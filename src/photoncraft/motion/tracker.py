@@ -70,8 +70,8 @@ class MotionTracker:
         Only frames a multiple of this apart are compared, as only those are pooled.
     is_causal : bool
         Whether a frame's motion may depend only on it and the frames before.
-    device : callable
-        Gives the device to work on.
+    device : torch.device
+        Where the frames are compared.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class MotionTracker:
         shape: Sequence[int],
         lag: int,
         is_causal: bool,
-        device: Callable[[], torch.device],
+        device: torch.device,
     ) -> None:
         self.length = shape[0]
         self._read = read
@@ -174,7 +174,7 @@ class MotionTracker:
             return None
         if len(photons) > MOST_PLANES:
             photons = np.stack([part.sum(0) for part in np.array_split(photons, MOST_PLANES)])
-        frame = torch.from_numpy(photons)[None].to(self._device())
+        frame = torch.from_numpy(photons)[None].to(self._device)
         return pyramid_of(frame, _fine_binning(self._frame_shape))
 
 

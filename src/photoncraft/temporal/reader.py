@@ -1,6 +1,6 @@
 """Reading a movie as photons, and following the motion that some movies share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -26,7 +26,8 @@ class FrameReader:
         self.offsets = ring_offsets(pool, conversion.lag)
         self._shape = [part.stop - part.start for part in widened(crop, movie.frame_shape)]
         # The nearest frames are wanted again at once.
-        self._raw = lru_cache(2 * conversion.lag + 2)(lambda time: movie.frame(time)[:, *crop])
+        kept = 0 if pool == "none" else 2 * conversion.lag + 2
+        self._raw = lru_cache(kept)(lambda time: movie.frame(time)[:, *crop])
 
     @property
     def plane_shape(self) -> tuple[int, int]:
@@ -50,13 +51,16 @@ def channels_of(movie: Movie) -> list[Movie]:
     axis = movie.layout.find("C")
     if axis is None or axis == movie.colour:
         return [movie]
-    channels = range(movie.layout.shape[axis])
-    keys = ((*movie.key[:axis], channel, *movie.key[axis + 1 :]) for channel in channels)
-    return [replace(movie, key=key) for key in keys]
+    return [at_index(movie, axis, channel) for channel in range(movie.layout.shape[axis])]
+
+
+def at_index(movie: Movie, axis: int, index: int) -> Movie:
+    """The movie that lies elsewhere along one axis."""
+    return replace(movie, key=(*movie.key[:axis], index, *movie.key[axis + 1 :]))
 
 
 def track_motion(
-    channels: Sequence[FrameReader], is_causal: bool, device: Callable[[], torch.device]
+    channels: Sequence[FrameReader], is_causal: bool, device: torch.device
 ) -> MotionTracker:
     """One motion for these channels of a sample, so that a dim one gains from a bright one."""
 

@@ -130,7 +130,7 @@ class _Part:
             for other in sources
             if other.number == source.number and other.movie.key in keys
         ]
-        self._tracker: MotionTracker = track_motion(readers, False, lambda: device)
+        self._tracker: MotionTracker = track_motion(readers, False, device)
 
     def bursts(
         self, times: range, target_offsets: list[int], offsets: RingOffsets, channels: int
