@@ -111,11 +111,12 @@ def test_an_unreadable_description_is_refused(text, path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format": 3}, "newer Photoncraft"),
+        ({"format": 4}, "newer Photoncraft"),
         ({"architecture": "transformer"}, "newer kind"),
         ({"architecture": "unet"}, "do not agree"),
         ({"card": {"retraining": 1}}, "description cannot be read"),
         ({"config": {"pooling": False}}, "do not agree"),
+        ({"config": {"refit": True}}, "do not agree"),
         ({"config": {"texture": True}}, "do not agree"),
         ({"config": {"colour": True}}, "do not agree"),
         ({"config": {"level": -1}}, "level must"),

@@ -1,4 +1,4 @@
-"""The stages that photons pass through: pool, network, conserve.
+"""The stages that photons pass through: pool, network, refit, conserve.
 
 Denoising, the checks and retraining's verdict all run this one class, on frames that
 `PhotonConversion.prepare` has made.
@@ -35,6 +35,7 @@ class Pipeline:
         rings: RingSource | None,
         region: Region = WHOLE,
         pooled: Estimate | None = None,
+        along_depth: bool = False,
     ) -> Estimate:
         """Denoise a region of some frames.
 
@@ -48,13 +49,23 @@ class Pipeline:
             The rows and columns that are wanted.
         pooled : Estimate, optional
             The whole frames, if they have been through `pool` already.
+        along_depth : bool
+            The rings are planes of a Z stack. The refit is then left out, as it would take
+            changes with depth for events and give their noise back.
         """
+        refit = None if along_depth else self.estimator.refit
 
         def estimate(batch: Tensor, tile: Region) -> Estimate:
+            needs_rings = pooled is None or refit is not None
+            neighbours = rings(tile) if rings and needs_rings else None
             if pooled is None:
-                return self._estimate(batch, rings(tile) if rings else None, None)
-            own = Estimate(*(values[..., *tile].reshape(batch.shape) for values in pooled))
-            return self._estimate(batch, None, own)
+                shrunk = self._estimate(batch, neighbours, None)
+            else:
+                own = Estimate(*(values[..., *tile].reshape(batch.shape) for values in pooled))
+                shrunk = self._estimate(batch, None, own)
+            if refit is None:
+                return shrunk
+            return shrunk._replace(photons=refit(batch, *shrunk, neighbours))
 
         shape = frames.shape[2:]
         # Conservation looks about two halos wide, so that much is worked out round the region.

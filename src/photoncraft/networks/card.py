@@ -9,7 +9,8 @@ class PretrainingCard(TypedDict):
 
     recipe: str
     data: list[str]  # the folders' names
-    steps: int
+    steps: int  # those that were taken
+    minutes: NotRequired[float]  # if the run was timed
     batch: NotRequired[int]  # cards of format 1 may lack it
     rate: float
     seed: int
@@ -54,7 +55,8 @@ class RetrainingCard(TypedDict):
 
 
 class ModelCard(TypedDict, total=False):
-    """`Model.card`. A shipped model has only `pretraining`."""
+    """`Model.card`. A shipped model has no `retraining`."""
 
     pretraining: PretrainingCard
+    refit: PretrainingCard
     retraining: RetrainingCard

@@ -1,4 +1,4 @@
-"""The learned stages of the pipeline: pooling over time, then a network."""
+"""The learned stages of the pipeline: pooling over time, a network, and the refit."""
 
 import math
 import threading
@@ -13,9 +13,11 @@ from photoncraft.networks._kernels import gpu
 from photoncraft.networks._kernels.pooling_cpu import FusedPooling
 from photoncraft.networks.base import Config, Network, NetworkStage, Weights
 from photoncraft.networks.pooling import Pooling
+from photoncraft.networks.refit import Refit
 from photoncraft.temporal.rings import Rings
 
-POOLING_PREFIX = "pooling."  # of the names of its arrays in a model file
+# The optional stages. Each has this name as an attribute, and before its arrays in a model file.
+OPTIONAL_STAGES = ("pooling", "refit")
 PoolingStage = Callable[[Tensor, Rings], tuple[Tensor, Tensor]]
 
 
@@ -27,18 +29,27 @@ class Estimate(NamedTuple):
 
 
 class Estimator(nn.Module):
-    """Any network, with or without pooling in front of it. This is what is trained and saved."""
+    """Any network, with or without pooling in front of it and a refit behind it.
 
-    def __init__(self, network: Network, pooling: Pooling | None = None) -> None:
+    This is what is trained and saved. `forward` stops short of the refit, which the pipeline
+    applies: least squares, as in retraining, would only teach its gates to stay shut.
+    """
+
+    def __init__(
+        self, network: Network, pooling: Pooling | None = None, refit: Refit | None = None
+    ) -> None:
         super().__init__()
         self.network = network
         self.pooling = pooling
+        self.refit = refit
 
     @classmethod
     def from_weights(cls, kind: type[Network], config: Config, weights: Weights) -> Self:
-        """Build one from a model file's arrays. It pools if they include pooling's."""
+        """Build one from a model file's arrays. It has the stages that they include."""
         with torch.random.fork_rng([]):  # building draws weights, and must spare the user's seed
-            estimator = cls(kind(**config), Pooling() if holds_pooling(weights) else None)
+            pooling = Pooling() if "pooling" in stages_in(weights) else None
+            refit = Refit() if "refit" in stages_in(weights) else None
+            estimator = cls(kind(**config), pooling, refit)
         estimator.load_weights(weights)
         return estimator
 
@@ -55,12 +66,13 @@ class Estimator(nn.Module):
     @property
     def halo(self) -> int:
         """The context that a tile needs, in pixels."""
-        return max(self.network.halo, Pooling.halo if self.pools_time else 0)
+        return max(stage.halo for stage in (self.network, self.pooling, self.refit) if stage)
 
     @property
     def multiple(self) -> int:
         """The side of its coarsest pixel, on which a tile must start."""
-        return math.lcm(self.network.multiple, Pooling.multiple if self.pools_time else 1)
+        stages = (self.network, self.pooling, self.refit)
+        return math.lcm(*(stage.multiple for stage in stages if stage))
 
     def forward(
         self, frames: Tensor, rings: Rings | None = None, pooled: Estimate | None = None
@@ -90,19 +102,28 @@ class Estimator(nn.Module):
 
     def weights(self) -> Weights:
         """The arrays of a model file."""
-        pooling = self.pooling.state_dict(prefix=POOLING_PREFIX) if self.pooling else {}
-        return self.network.weights() | pooling
+        weights = self.network.weights()
+        for name in OPTIONAL_STAGES:
+            stage = getattr(self, name)
+            if stage:
+                weights |= stage.state_dict(prefix=f"{name}.")
+        return weights
 
     def load_weights(self, weights: Weights) -> None:
         """The inverse of `weights`."""
         network: Weights = {}
-        pooling: Weights = {}
+        stages: dict[str, Weights] = {name: {} for name in OPTIONAL_STAGES}
         for name, values in weights.items():
-            owner = pooling if name.startswith(POOLING_PREFIX) else network
-            owner[name.removeprefix(POOLING_PREFIX)] = values
+            owner, _, rest = name.partition(".")
+            if owner in stages:
+                stages[owner][rest] = values
+            else:
+                network[name] = values
         self.network.load_weights(network)
-        if self.pooling:
-            self.pooling.load_state_dict(pooling)
+        for name, arrays in stages.items():
+            stage = getattr(self, name)
+            if stage:
+                stage.load_state_dict(arrays)
 
     def with_weights(self, weights: Weights) -> Self:
         """A new estimator of this architecture, on the CPU."""
@@ -113,9 +134,9 @@ class Estimator(nn.Module):
         return self.with_weights(self.weights())
 
 
-def holds_pooling(weights: Weights) -> bool:
-    """Whether a model file's arrays include those of pooling."""
-    return any(name.startswith(POOLING_PREFIX) for name in weights)
+def stages_in(weights: Weights) -> set[str]:
+    """The optional stages that a model file has arrays of."""
+    return {name.partition(".")[0] for name in weights}.intersection(OPTIONAL_STAGES)
 
 
 def pool_frames(pooling: PoolingStage | None, frames: Tensor, rings: Rings | None) -> Estimate:

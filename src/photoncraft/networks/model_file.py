@@ -14,34 +14,36 @@ from safetensors.torch import save
 from photoncraft.errors import InputError
 from photoncraft.networks.base import Config, Network, Weights
 from photoncraft.networks.card import ModelCard
-from photoncraft.networks.estimator import Estimator, holds_pooling
+from photoncraft.networks.estimator import OPTIONAL_STAGES, Estimator, stages_in
 from photoncraft.networks.registry import NETWORKS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "photoncraft"
 MEGABYTE = 10**6
 LARGEST_FILE = 32 * MEGABYTE  # twelve times the largest shipped model
 LARGEST_HEADER = 4 * MEGABYTE  # parsed JSON can take 25 times the memory of its text
-MOST_ARRAYS = 1000  # the shipped models have at most 20
+MOST_ARRAYS = 1000  # the shipped models have at most 30
 LENGTH_BYTES = 8  # a safetensors file starts with the length of its header
 
 
 class _Description(NamedTuple):
     kind: type[Network]
     config: Config
-    pools_time: bool
+    stages: set[str]  # the optional ones that it has
     card: ModelCard
 
 
 def model_file_bytes(estimator: Estimator, card: ModelCard) -> bytes:
     """The contents of a model file."""
+    weights = estimator.weights()
+    has_stage = {name: name in stages_in(weights) for name in OPTIONAL_STAGES}
     description = {
         "format": FORMAT_VERSION,
         "architecture": estimator.network.architecture,
-        "config": estimator.network.config() | {"pooling": estimator.pools_time},
+        "config": estimator.network.config() | has_stage,
         "card": card,
     }
-    arrays = {name: values.cpu().contiguous() for name, values in estimator.weights().items()}
+    arrays = {name: values.cpu().contiguous() for name, values in weights.items()}
     return save(arrays, {METADATA_KEY: json.dumps(description)})
 
 
@@ -98,8 +100,8 @@ def _parse(path: Path, text: str) -> _Description:
         case {"format": int(), "architecture": str(name), "config": dict(config), "card": dict()}:
             card = fields["card"]
             if all(isinstance(card.get(part, {}), dict) for part in ModelCard.__annotations__):
-                pools_time = config.pop("pooling", False)
-                return _Description(NETWORKS[name], config, pools_time, card)
+                stages = {stage for stage in OPTIONAL_STAGES if config.pop(stage, False)}
+                return _Description(NETWORKS[name], config, stages, card)
     raise unreadable
 
 
@@ -123,4 +125,4 @@ def _bear_out(arrays: Weights, description: _Description) -> bool:
     except (LookupError, ValueError):  # an array is missing, or has too few or too many axes
         return False
     has_sizes = all(description.config.get(name) == size for name, size in sizes.items())
-    return has_sizes and description.pools_time == holds_pooling(arrays)
+    return has_sizes and description.stages == stages_in(arrays)
