@@ -85,3 +85,14 @@ def test_a_model_is_saved_with_its_refit_and_denoising_applies_it(refit, tmp_pat
     loaded = denoised(tmp_path / "model.safetensors")
     assert np.array_equal(loaded, denoised(model))
     assert abs(loaded - without).max() > 0.05
+
+
+@pytest.mark.parametrize(("axes", "is_refitted"), [("ZYX", False), ("TZYX", True), ("YX", True)])
+def test_only_a_lone_z_stack_goes_without(refit, axes, is_refitted):
+    noisy = counted(np.full((3, 3, 40, 40)[-len(axes) :], 5))
+    model = pc.load_model("trdpd")
+    results = []
+    for stage in (None, refit):
+        model.estimator.refit = stage
+        results.append(pc.denoise(noisy, axes=axes, model=model, noise=pc.NoiseModel(gain=1)))
+    assert np.array_equal(*results) != is_refitted

@@ -87,7 +87,10 @@ class Engine:
         self._near.cover(times, read)
         buffer = self._near.buffer
         rings = partial(self._near.rings, times)
-        estimate = self._runner.pipeline.run(buffer.photons(times), rings, region)
+        layout = self.movie.layout
+        along_depth = layout.time is None and layout.depth is not None
+        frames = buffer.photons(times)
+        estimate = self._runner.pipeline.run(frames, rings, region, along_depth=along_depth)
         return [buffer.frame(time) for time in times], estimate
 
     def _launch(self, times: range, region: Region, read: Read) -> _PendingBatch:
