@@ -41,6 +41,7 @@ def test_a_lost_spot_is_flagged_with_its_place_size_and_significance(sigma):
     assert flag.score == pytest.approx(12, rel=0.15)
 
 
+@pytest.mark.slow
 def test_flags_fire_where_a_run_is_too_strong_and_stay_quiet_on_a_good_one():
     light = still_movie(16, 10)
     light[9] += 25 * spot((96, 96), (30, 60))

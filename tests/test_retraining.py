@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from simulation import blobs, boxed, counted, decibels, spot, still_movie
+from simulation import blobs, boxed, counted, decibels, rng, spot, still_movie
 
 import photoncraft as pc
 from photoncraft import samples
@@ -14,6 +14,8 @@ from photoncraft.devices import Device
 from photoncraft.progress import finish
 from photoncraft.training.patchcraft import retraining
 from photoncraft.training.patchcraft.settings import RetrainSettings
+from photoncraft.training.patchcraft.validation import Measurement
+from photoncraft.training.patchcraft.verdict import Criteria
 
 pytestmark = pytest.mark.filterwarnings("ignore::photoncraft.GuessedAxesWarning")
 
@@ -81,6 +83,38 @@ def test_pairs_go_to_the_device_that_is_asked_for(small_pairs, monkeypatch):
     assert {tensor.device.type for tensor in seen} == {"meta"}
 
 
+def verdict_on(gain, is_correlated=True, **changes):
+    """On a candidate that is truly `gain` dB better than a start whose error is 1."""
+    crops = np.ones(20)
+    start = Measurement(crops, crops, 1, 1, 1, 0.9, 0.8, None)
+    error = 10 ** (-gain / 10)
+    candidate = Measurement(error * crops, error * crops, error, error, 1, 0.9, 0.8, None)
+    return Criteria(start, is_correlated, True).verdict(candidate._replace(**changes))
+
+
+@pytest.mark.parametrize(
+    ("options", "is_rising", "kept", "words"),
+    [
+        ({"gain": 2}, False, 1, "fell by about 2.0 dB"),
+        ({"gain": 2}, True, 1, "train longer"),
+        ({"gain": 2, "brightness": 1.05}, False, 1, "2.0 dB but changed the brightness"),
+        ({"gain": 2, "flash_kept": 0.5}, False, 1, "weakened brief events"),
+        ({"gain": 2, "is_correlated": False, "rise_kept": 0.75}, False, 1, "weakened faint events"),
+        ({"gain": 2, "sure": np.ones(20)}, False, 1, "no clear gain"),
+        ({"gain": 2, "sure": np.full(20, np.nan)}, False, 1, "no clear gain"),
+        ({"gain": 0.6, "is_correlated": False}, False, 1, "The noise is uncorrelated"),
+        ({"gain": 0.2}, True, 1, "train longer"),
+        ({"gain": 0.2}, False, 0.3, "larger search box"),
+    ],
+)
+def test_a_verdict_gives_its_figure_its_reason_and_what_to_try(options, is_rising, kept, words):
+    verdict = verdict_on(**options)
+    sentence = verdict.sentence("trdpd", is_rising, kept)
+    assert words in sentence
+    assert verdict.is_better == (options == {"gain": 2})
+    assert verdict.is_better != ("keep the starting model" in sentence)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("frames", [2, 3, 25])
 def test_short_movies_of_odd_size_learn_their_noise(frames):
@@ -128,17 +162,17 @@ def test_the_verdict_agrees_with_a_true_gain(boxed_movie, retrained):
     gain = true_gain(noisy, clean, retrained)
     assert "helped" in retrained.verdict
     assert gain > 1
-    assert retrained.card["retraining"]["gain_db"] == pytest.approx(gain, rel=0.5)
+    assert retrained.card["retraining"]["gain_db"] == pytest.approx(gain, abs=0.5)
 
 
 @pytest.mark.slow
 def test_the_smeared_sample_has_a_tail_and_retraining_helps_it():
     noisy = samples.smeared_scan().data
     truth = samples.GAIN * samples.smeared_scan_light() + samples.OFFSET
-    pairs = pc.craft_pairs(noisy, count=1000)
+    pairs = pc.craft_pairs(noisy, count=500)
     assert pairs.peak == pytest.approx(-1, abs=0.15)
     assert (pairs.scores < pairs.s_min).mean() > 0.03
-    assert true_gain(noisy, truth, pc.retrain(pairs, steps=50)) > 0.4
+    assert true_gain(noisy, truth, pc.retrain(pairs, steps=20)) > 0.4
 
 
 @pytest.mark.slow
@@ -161,6 +195,19 @@ def test_where_nothing_is_gained_the_starting_model_is_kept(scene):
     model = pc.retrain(counted(light), axes="TYX", steps=30, count=400)
     assert "keep the starting model" in model.verdict
     assert model.weights_hash == pc.load_model("trdpd").weights_hash
+
+
+@pytest.mark.slow
+def test_interference_is_not_learned_as_scene():
+    """Matching would lock on to a grating, and both measures would praise keeping it."""
+    light = still_movie(12, 8, (128, 128))
+    rows, columns = np.indices(light.shape[1:])
+    phases = rng().uniform(0, 7, (12, 1, 1))
+    noisy = counted(light) + 1.5 * np.sin(0.5 * columns + 0.23 * rows + phases)
+    model = pc.retrain(noisy, axes="TYX", steps=15, count=200)
+    card = model.card["retraining"]
+    stated = card["gain_db"] if card["improved"] else 0
+    assert true_gain(noisy, light, model) == pytest.approx(stated, abs=0.3)
 
 
 @pytest.mark.slow
