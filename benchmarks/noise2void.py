@@ -1,5 +1,6 @@
-"""CAREamics Noise2Void on one case: `noise2void.py IN.npz OUT.npz STEPS`. Runs in an environment of its own."""
+"""CAREamics Noise2Void, in an environment of its own: `noise2void.py IN.npz OUT.npz STEPS`."""
 
+import math
 import sys
 import tempfile
 
@@ -7,15 +8,16 @@ import numpy as np
 from careamics import CAREamist
 from careamics.config import create_n2v_config
 
-BATCH, PATCH = 8, 64
+BATCH = 8
+PATCH = 64
 
 if __name__ == "__main__":
-    case, steps = np.load(sys.argv[1]), int(sys.argv[3])
+    case = np.load(sys.argv[1])
+    steps = int(sys.argv[3])
     noisy = case["noisy"].astype("f4")
     _, height, width = noisy.shape
-    repeats = -(
-        -BATCH * steps // (len(noisy) * (height // PATCH) * (width // PATCH))
-    )  # so that one epoch is enough
+    patches = len(noisy) * (height // PATCH) * (width // PATCH)
+    repeats = math.ceil(BATCH * steps / patches)  # so that one epoch is enough
     config = create_n2v_config(
         experiment_name="case",
         data_type="array",

@@ -1,4 +1,4 @@
-"""BM3D, as others use it on photon counts. It is slow, so its results are kept on disk, keyed by its input."""
+"""The reference BM3D. It is slow, so its results are kept on disk, keyed by its input."""
 
 from pathlib import Path
 
@@ -7,6 +7,8 @@ import joblib
 import numpy as np
 import torch
 from scipy import ndimage
+
+from photoncraft.networks.cnn import unbiased_inverse
 
 remember = joblib.Memory(Path(__file__).with_name(".cache"), verbose=0).cache
 
@@ -19,20 +21,17 @@ def _profile() -> bm3d.BM3DProfile:
 
 def gaussian_bm3d(noisy: np.ndarray, sigma: float) -> np.ndarray:
     """Grey (Y, X) or colour (Y, X, 3)."""
-    return (bm3d.bm3d_rgb if noisy.ndim == 3 else bm3d.bm3d)(
-        noisy / 255, sigma / 255, _profile()
-    ) * 255
+    denoise = bm3d.bm3d_rgb if noisy.ndim == 3 else bm3d.bm3d
+    return 255 * denoise(noisy / 255, sigma / 255, _profile())
 
 
 def poisson_bm3d(photons: np.ndarray) -> np.ndarray:
-    """The Anscombe transform, BM3D, and the closed form of the exact unbiased inverse (Mäkitalo and Foi, 2011)."""
+    """The Anscombe transform, BM3D, and the unbiased inverse (Mäkitalo and Foi, 2011)."""
     stabilised = 2 * np.sqrt(np.maximum(photons + 3 / 8, 0))
-    low, span = stabilised.min(), np.ptp(stabilised)
-    d = np.maximum(
-        gaussian_bm3d(255 * (stabilised - low) / span, 255 / span) * span / 255 + low,
-        2 * (3 / 8) ** 0.5,
-    )
-    return d**2 / 4 + 1.5**0.5 / (4 * d) - 11 / (8 * d**2) + 5 * 1.5**0.5 / (8 * d**3) - 1 / 8
+    lowest = stabilised.min()
+    scale = 255 / np.ptp(stabilised)
+    clean = gaussian_bm3d(scale * (stabilised - lowest), scale) / scale + lowest
+    return unbiased_inverse(torch.from_numpy(np.maximum(clean, 2 * (3 / 8) ** 0.5))).numpy()
 
 
 def binned_bm3d(photons: np.ndarray) -> np.ndarray:

@@ -1,0 +1,158 @@
+"""Time beside the fastest BM3D, what alignment and a preview cost, and each kind of input."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import heading, parser, row, seconds
+from fast_peer import VIDEO_RADIUS, fast_bm3d
+from scipy import ndimage
+
+import photoncraft as pc
+from photoncraft.training.patchcraft.sampler import PairSampler
+
+SIDE = 512
+FRAMES = 128
+PARTS = ("peers", "preview", "inputs", "training")
+
+
+def movie(shape: tuple[int, ...], shake: int = 0) -> np.ndarray:
+    """Photon counts of a textured scene, whose frames are moved at random by up to `shake`."""
+    random = np.random.default_rng(0)
+    *leading, height, width = shape
+    field = ndimage.gaussian_filter(random.normal(size=(height + 2 * shake, width + 2 * shake)), 3)
+    scene = 3 * np.exp(0.7 * field / field.std())
+    counts = np.empty(shape, "u2")
+    for index in np.ndindex(*leading):
+        top, left = random.integers(2 * shake + 1, size=2)
+        counts[index] = random.poisson(scene[top : top + height, left : left + width])
+    return counts
+
+
+def milliseconds(time: float) -> str:
+    return f"{1e3 * time:.0f} ms"
+
+
+def beside_the_peer(python: str) -> None:
+    threads = torch.get_num_threads()
+    heading(
+        f"A frame, {threads} threads",
+        "Fastest BM3D",
+        "Photoncraft",
+        "Times as fast",
+        "Alignment adds",
+    )
+    for name, shake, pool, radius in (
+        ("Alone", 0, "none", 0),
+        ("Of a still sample", 0, "both", VIDEO_RADIUS),
+        ("Of a shaking sample", 4, "both", VIDEO_RADIUS),
+    ):
+        counts = movie((FRAMES, SIDE, SIDE), shake)
+        denoise = partial(pc.denoise, counts, axes="TYX", pool=pool, device="cpu")
+        theirs = fast_bm3d(counts, radius, python)[1] / FRAMES
+        ours = seconds(denoise) / FRAMES
+        added = ""
+        if pool != "none":
+            added = f"{ours / (seconds(partial(denoise, align=False)) / FRAMES) - 1:.0%}"
+        row(name, milliseconds(theirs), milliseconds(ours), theirs / ours, added)
+
+
+def preview() -> None:
+    denoiser = pc.Denoiser(movie((3 * FRAMES, SIDE, SIDE), 4), axes="TYX", device="cpu")
+    draft = denoiser.with_settings(replace(denoiser.settings, align=False))
+    frame = seconds(lambda: list(denoiser.planes(range(64)))) / 64
+    times = iter(range(200, FRAMES * 3))
+    heading("Preview of a shaking sample", "Time", "In frames of a whole run")
+    for name, source, repeats in (
+        ("After a jump, unaligned", draft, 1),
+        ("After a jump, aligned", denoiser, 1),
+        ("The next frame, not prefetched", denoiser, 9),
+    ):
+        taken = seconds(lambda source=source: source.frame((next(times), 0, 0)), repeats)
+        row(name, milliseconds(taken), taken / frame)
+
+
+def kinds_of_input() -> None:
+    gappy = movie((40, SIDE, SIDE)).astype("f4")
+    gappy[:, :5] = np.nan
+    inputs = {
+        "40 frames of 512 x 512": (movie((40, SIDE, SIDE)), "TYX"),
+        "The same with NaN borders": (gappy, "TYX"),
+        "1,000 frames of 64 x 64": (movie((1000, 64, 64)), "TYX"),
+        "40 RGB frames of 256 x 256": (np.moveaxis(movie((40, 3, 256, 256)), 1, -1), "TYXS"),
+        "20 volumes of 6 x 256 x 256": (movie((20, 6, 256, 256)), "TZYX"),
+        "A still of 512 x 512": (movie((SIDE, SIDE)), "YX"),
+        "A still of 2048 x 2048": (movie((2048, 2048)), "YX"),
+    }
+    heading("Input", "For 512 x 512 pixels", "Relative to the first")
+    costs = []
+    for name, (counts, axes) in inputs.items():
+        taken = seconds(partial(pc.denoise, counts, axes=axes, device="cpu"))
+        costs.append(taken * SIDE**2 / counts.size)
+        row(name, milliseconds(costs[-1]), costs[-1] / costs[0])
+
+
+def training_and_start_up() -> None:
+    pairs = pc.craft_pairs(movie((40, 256, 256)), axes="TYX", count=100, device="cpu")
+    batch = PairSampler(pairs, pairs.s_min, True, np.random.default_rng(0)).draw(8)
+    estimator = pc.load_model("trdpd").estimator
+
+    def step() -> None:
+        error = estimator(batch.inputs, batch.rings).photons - batch.targets
+        error.square().mean().backward()
+
+    fused = seconds(step, 5)
+    estimator.network.fused = False
+    heading("Work", "Time", "Ratio")
+    row(
+        "A training step",
+        milliseconds(fused),
+        f"{seconds(step, 5) / fused:.1f} times plain autograd",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        pc.write(Path(folder, "in.tif"), movie((6, SIDE, SIDE)), axes="TYX")
+        command = [
+            sys.executable,
+            "-m",
+            "photoncraft",
+            "denoise",
+            "in.tif",
+            "-o",
+            "out.tif",
+            "--overwrite",
+        ]
+        whole = seconds(
+            lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 3
+        )
+    torch_alone = seconds(
+        lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True), 3
+    )
+    row(
+        "`photoncraft denoise` on 6 frames, past importing torch",
+        f"{whole - torch_alone:.1f} s",
+        "",
+    )
+
+
+if __name__ == "__main__":
+    options = parser(__doc__, needs_data=False)
+    options.add_argument("--fast-bm3d", metavar="PYTHON", help="a Python with vapoursynth-bm3dcpu")
+    options.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    arguments = options.parse_args()
+    if "peers" in arguments.only and not arguments.fast_bm3d:
+        options.error("the peers need --fast-bm3d")
+    pc.denoise(movie((12, 128, 128), 4), axes="TYX", device="cpu")  # compiles the kernels
+    parts = (
+        partial(beside_the_peer, arguments.fast_bm3d),
+        preview,
+        kinds_of_input,
+        training_and_start_up,
+    )
+    for name, part in zip(PARTS, parts, strict=True):
+        if name in arguments.only:
+            part()
