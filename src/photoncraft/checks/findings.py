@@ -50,7 +50,8 @@ class Summary:
         if self.faintest_spot == math.inf:
             parts.append("no planted one-frame spot survived")
         else:
-            height = f"{self.faintest_spot:.3g} counts above its background"
+            rounded = float(f"{self.faintest_spot:.3g}")
+            height = f"{rounded:,.10g} counts above its background"
             parts.append(f"a one-frame spot survives from {height}")
         if self.smallest_event == math.inf:
             parts.append("no planted event kept 90% of its height")

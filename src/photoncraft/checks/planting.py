@@ -59,7 +59,8 @@ class Excerpt:
         self._has_time = movie.layout.time is not None
         # One denoiser reads each altered copy in turn, so the motion is measured only once.
         self._altered = self._frames.copy()
-        settings = replace(denoiser.settings, axes="TSYX", stabilise=False)
+        axes = "ZSYX" if len(times) > 1 and not self._has_time else "TSYX"
+        settings = replace(denoiser.settings, axes=axes, stabilise=False)
         self._denoiser = Denoiser.from_settings(self._altered, settings, self._detector)
         shifts = self._denoiser.shifts() if settings.align else np.zeros((len(times), 2))
         self._moves = np.rint(shifts - shifts[self._middle]).astype(int)

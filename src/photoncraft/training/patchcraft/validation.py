@@ -57,6 +57,8 @@ class Validator:
             sampler.gather(pairs.members[chosen[start : start + BATCH_SIZE]], pairs.crops)
             for start in range(0, len(chosen), BATCH_SIZE)
         ]
+        layouts = [crafter.burst.source.movie.layout for crafter in pairs.crafters]
+        self._along_depth = all(layout.time is None for layout in layouts)
         self._inputs = torch.cat([batch.inputs for batch in self._batches])
         self._targets = torch.cat([batch.targets for batch in self._batches])
         self._held_out = torch.cat([batch.held_out for batch in self._batches])
@@ -76,16 +78,16 @@ class Validator:
     def measure(self, estimator: Estimator) -> Measurement:
         """Run the pipeline that users run on the validation crops."""
         pipeline = Pipeline(estimator)
-        photons = _run(pipeline, self._batches)
+        photons = self._run(pipeline, self._batches)
         probed = [
             batch._replace(inputs=batch.inputs + PROBE_SIZE * probes)
             for batch, probes in zip(self._batches, self._probes.split(BATCH_SIZE), strict=True)
         ]
-        response = (_run(pipeline, probed) - photons) / PROBE_SIZE
+        response = (self._run(pipeline, probed) - photons) / PROBE_SIZE
         divergence = _crop_means(self._probes * response)
         errors = self._error_ratio(photons, divergence) * divergence
-        before, onset = (_run(pipeline, [batch]) for batch in self._transients)
-        flash_response = _run(pipeline, [self._flashed]) - photons[:BATCH_SIZE]
+        before, onset = (self._run(pipeline, [batch]) for batch in self._transients)
+        flash_response = self._run(pipeline, [self._flashed]) - photons[:BATCH_SIZE]
         return Measurement(
             target_errors=self._target_errors(photons),
             sure=_crop_means((photons - self._inputs).square()) + 2 * divergence,
@@ -96,6 +98,13 @@ class Validator:
             rise_kept=self._kept(onset - before, self._transients[1]),
             example=photons[self._shown].numpy(force=True),
         )
+
+    def _run(self, pipeline: Pipeline, batches: list[Batch]) -> Tensor:
+        results = []
+        for batch in batches:
+            rings = batch.rings.within if batch.rings else None
+            results.append(pipeline.run(batch.inputs, rings, along_depth=self._along_depth).photons)
+        return torch.cat(results)
 
     def _error_ratio(self, photons: Tensor, divergence: np.ndarray) -> float:
         """The true error over the divergence.
@@ -122,13 +131,6 @@ class Validator:
 
 def _crop_means(images: Tensor) -> np.ndarray:
     return images.mean((1, 2, 3)).numpy(force=True).astype("f8")
-
-
-def _run(pipeline: Pipeline, batches: list[Batch]) -> Tensor:
-    estimates = [
-        pipeline.run(batch.inputs, batch.rings.within if batch.rings else None) for batch in batches
-    ]
-    return torch.cat([estimate.photons for estimate in estimates])
 
 
 def _noise_like(
