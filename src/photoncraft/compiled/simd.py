@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -25,6 +26,7 @@ from photoncraft.compiled.compiler import Flat, Offsets, StaticCount, inlined
 LANES = 16
 SLACK = 2 * LANES  # spare floats at the end of a flat array, into which the last vectors may reach
 
+CACHE_LINE_BYTES = 64
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(_FLOAT, LANES)
@@ -331,6 +333,14 @@ _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
+
+
+@inlined
+def aligned_floats(length: int) -> Flat:
+    """Uninitialised floats that start on a cache line."""
+    spacious = np.empty(length + LANES, np.float32)
+    skip = -np.int64(spacious.ctypes.data) % CACHE_LINE_BYTES // spacious.itemsize
+    return spacious[skip : skip + length]
 
 
 @inlined

@@ -31,7 +31,6 @@ ROW_LENGTH = LANES + CHUNK  # the chunk is led by the end of the one before, whi
 MIDDLE_KNOT = SEGMENTS // 2  # that of a response of zero
 LINE_FLOATS = 2 * SEGMENTS  # for one filter
 BIN_COPIES = 4  # of a table's gradient, so that neighbours in one segment do not wait in line
-CACHE_LINE_BYTES = 64
 _ONE_GROUP = static_count(FILTER_GROUP)
 
 Segments = NDArray[np.int32]  # for each window of a chunk, where its response falls in a table
@@ -99,14 +98,6 @@ def _grid(count: int, step: int, inner_count: int, inner_step: int) -> Offsets:
     return offsets
 
 
-@inlined
-def _aligned(length: int) -> Flat:
-    """Uninitialised floats that start on a cache line."""
-    spacious = np.empty(length + LANES, np.float32)
-    skip = -np.int64(spacious.ctypes.data) % CACHE_LINE_BYTES // spacious.itemsize
-    return spacious[skip : skip + length]
-
-
 @kernel
 def _respond(
     plane: Flat, start: int, length: int, taps: Offsets, filters: Flat, rows: Flat
@@ -166,7 +157,7 @@ def flux(
     fold_taps = _grid(count, ROW_LENGTH, len(size), -1)
     out = np.zeros(len(padded), np.float32)
     segments = np.empty(CHUNK, np.int32)
-    rows = _aligned(count * ROW_LENGTH)
+    rows = simd.aligned_floats(count * ROW_LENGTH)
     rows.fill(0)
     for start in range(0, windows, CHUNK):
         length = min(CHUNK, windows - start)
@@ -233,9 +224,9 @@ def flux_backward(
     d_padded = np.zeros(len(padded), np.float32)
     d_sigma = np.zeros(len(padded), np.float32)
     segments = np.empty(CHUNK, np.int32)
-    d_pairs = _aligned(2 * CHUNK)  # for each window's intercept and slope
-    rows = _aligned(count * ROW_LENGTH)
-    d_rows = _aligned(count * ROW_LENGTH)
+    d_pairs = simd.aligned_floats(2 * CHUNK)  # for each window's intercept and slope
+    rows = simd.aligned_floats(count * ROW_LENGTH)
+    d_rows = simd.aligned_floats(count * ROW_LENGTH)
     d_rows.fill(0)
     for start in range(0, windows, CHUNK):
         length = min(CHUNK, windows - start)
