@@ -8,6 +8,9 @@ nav:
   - Tutorial: index.md
   - Installing: install.md
   - Denoising: denoising.md
+  - Samples that move: motion.md
+  - The noise model: noise.md
+  - Cameras: cameras.md
   - Retraining: retraining.md
   - Checking and measuring: measuring.md
   - Files: files.md

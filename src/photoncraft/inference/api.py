@@ -6,7 +6,6 @@ import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
-from dask.base import is_dask_collection
 
 from photoncraft.data.stack import Stack
 from photoncraft.inference.denoiser import Denoiser
@@ -100,7 +99,7 @@ def denoise(
         warnings.warn(warning, stacklevel=2)
     if isinstance(array, Stack):
         return denoiser.result()
-    if is_dask_collection(array) and hasattr(array, "rechunk"):
+    if hasattr(array, "__dask_graph__") and hasattr(array, "rechunk"):
         from photoncraft.inference.chunked import denoise_chunks  # dask.array is slow to import
 
         return denoise_chunks(denoiser)
