@@ -1,31 +1,36 @@
 import numpy as np
 import pytest
-from qtpy.QtCore import QPointF, Qt
-from qtpy.QtWidgets import QSlider
-from simulation import blobs, counted, rng, still_movie
+from qtpy.QtCore import QPoint, QPointF, Qt
+from qtpy.QtWidgets import QApplication
+from simulation import blobs, counted
 
 import photoncraft as pc
+from photoncraft.gui.docks.retrain.failure_overlay import NAME, SHARES
+from photoncraft.gui.docks.retrain.failures import mapping_failures
+from photoncraft.progress import finish
 from photoncraft.training.patchcraft.sampler import PairSampler
 
+pytestmark = pytest.mark.slow
 LEFT = Qt.MouseButton.LeftButton
 
 
 @pytest.fixture
-def matched(viewer, open_dock, until, boxed_movie):
-    """The dock, with matches found in a movie whose right edge cannot be matched."""
+def dock(viewer, open_dock, until, boxed_movie):
+    """With matches found in a movie whose right edge cannot be matched."""
     noisy = np.tile(boxed_movie[1], (1, 1, 2))
     noisy[..., 160:] += np.array([40 * blobs((96, 32), seed, 2) for seed in range(8)], "f4")
-    viewer.add_image(noisy, axis_labels="TYX")
+    viewer.add_image(noisy, name="raw", axis_labels="TYX", scale=(1, 2, 2), translate=(0, 9, 50))
     dock = open_dock("Retrain")
-    dock.count.value = 400
-    dock.find_matches.native.click()
+    dock.setup.count.value = 400
+    dock.setup.find_matches.native.click()
     until(lambda: dock.overlays)
     return dock
 
 
 def point_at(histogram, score):
     view = histogram.getViewBox()
-    return histogram.mapFromScene(view.mapViewToScene(QPointF(score, view.viewRange()[1][1] / 3)))
+    height = view.viewRange()[1][1] / 3
+    return histogram.mapFromScene(view.mapViewToScene(QPointF(score, height)))
 
 
 def drag(qtbot, widget, start, end):
@@ -38,113 +43,132 @@ def drag(qtbot, widget, start, end):
     qtbot.mouseRelease(widget, LEFT, pos=end)
 
 
-def assert_in_step(cut):
-    scores = cut.pairs.scores
-    kept = scores >= cut.s_min
+def assert_in_step(dock):
+    cut = dock.cut
+    pairs = dock.state.matches.pairs
+    s_min = dock.state.s_min
+    kept = pairs.scores >= s_min
     assert cut.count.text() == f"{kept.sum()} of 400 pairs kept"
-    assert cut.field.value == pytest.approx(cut.s_min, abs=1e-3) == cut.histogram.line.value()
-    assert cut.histogram.kept_mean.value() == pytest.approx(scores[kept].mean(), abs=1e-4)
-    for images, score in zip(
-        cut.panes.images, (scores[kept].min(), scores[~kept].max()), strict=True
-    ):
-        noisy, target = (
-            pictures[scores == score][0] for pictures in (cut.pairs.inputs, cut.pairs.targets)
-        )
-        assert all(
-            np.array_equal(image.image, wanted)
-            for image, wanted in zip(images, (noisy, target, target - noisy), strict=True)
-        )
+    assert cut.field.value == pytest.approx(s_min, abs=1e-3) == cut.histogram.line.value()
+    assert cut.histogram.kept_mean.value() == pytest.approx(pairs.scores[kept].mean(), abs=1e-4)
+    assert pairs.scores[cut.upper.index] == pairs.scores[kept].min()
+    assert pairs.scores[cut.lower.index] == pairs.scores[~kept].max()
+    for shown in (cut.upper, cut.lower):
+        wanted = [*pairs.pair(shown.index), pairs.difference(shown.index)]
+        assert np.array_equal(shown.panes.frames, wanted)
 
 
-def test_the_line_the_slider_the_field_and_auto_move_together(matched, qtbot):
-    cut, histogram = matched.cut, matched.cut.histogram
-    assert cut.s_min == cut.pairs.s_min
-    assert_in_step(cut)
-    drag(
-        qtbot,
-        histogram.viewport(),
-        point_at(histogram, cut.s_min),
-        point_at(histogram, cut.pairs.peak),
-    )
-    assert cut.s_min == pytest.approx(cut.pairs.peak, abs=0.02 * np.ptp(histogram.span))
-    assert_in_step(cut)
-    slider, before = cut.slider.native.findChild(QSlider), cut.s_min
-    handle = QPointF(
-        8 + (slider.width() - 16) * slider.value() / 1000, slider.height() / 2
-    ).toPoint()
-    drag(qtbot, slider, handle, handle - QPointF(40, 0).toPoint())
-    assert cut.s_min < before - 0.1 * np.ptp(histogram.span)
-    assert_in_step(cut)
+def test_choosing_s_min(dock, viewer, qtbot, until):
+    cut = dock.cut
+    histogram = cut.histogram
+    pairs = dock.state.matches.pairs
+    assert dock.pages.currentWidget() is cut
+    assert dock.state.s_min == pairs.s_min
+    assert_in_step(dock)
+    assert min(cut.upper.panes.side, cut.lower.panes.side) >= 150
+    assert dock.body.width() <= dock.viewport().width()
+    assert dock.verticalScrollBar().maximum() == 0
+
+    ends = [point_at(histogram, score) for score in (pairs.s_min, pairs.peak)]
+    drag(qtbot, histogram.viewport(), *ends)
+    assert dock.state.s_min == pytest.approx(pairs.peak, abs=0.02 * np.ptp(histogram.span))
+    assert_in_step(dock)
+    cut.slider.value -= 100
+    assert dock.state.s_min < pairs.peak - 0.07 * np.ptp(histogram.span)
+    assert_in_step(dock)
     cut.slider.value = 0
-    assert cut.count.text() == "400 of 400 pairs kept"
+    assert (cut.count.text(), cut.lower.index) == ("400 of 400 pairs kept", None)
+    overlay = viewer.layers[NAME]
+    until(lambda: not overlay.data.any())
     cut.auto.native.click()
-    assert cut.s_min == cut.pairs.s_min
+    until(overlay.data.any)
+    assert overlay.get_value(viewer.layers["raw"].data_to_world((3, 48, 176)), world=True) > 0.1
+    assert overlay.data[..., : 150 // 4].max() < SHARES[1] / 2
 
+    tallest = histogram.counts[1:-1].argmax() + 1
+    low, high = histogram.edges[tallest : tallest + 2]
+    qtbot.mouseClick(histogram.viewport(), LEFT, pos=point_at(histogram, (low + high) / 2))
+    assert low <= pairs.scores[cut.lower.index] < pairs.scores[cut.upper.index] <= high
 
-def test_a_clicked_bar_shows_its_pairs_and_the_overlay_marks_the_bad_edge(matched, viewer, qtbot):
-    cut, histogram = matched.cut, matched.cut.histogram
-    at = histogram.counts[1:-1].argmax() + 1
-    qtbot.mouseClick(
-        histogram.viewport(), LEFT, pos=point_at(histogram, histogram.edges[at : at + 2].mean())
-    )
-    assert all(
-        histogram.edges[at] <= cut.pairs.scores[index] <= histogram.edges[at + 1]
-        for index in cut.shown
-    )
-    dropped = viewer.layers["Dropped crops"].data
-    assert dropped[:, -8:].mean() > 0.8 > 0.3 > dropped[:, :30].mean()
-    matched.overlay.value = False
-    assert "Dropped crops" not in viewer.layers
-
-
-def test_training_uses_the_cut_stops_hands_over_and_saves(
-    matched, open_dock, viewer, until, save_as, tmp_path, monkeypatch
-):
-    drawn, gather = [], PairSampler.gather
-
-    def spy(supply, members, source):
-        if source is supply.crops:
-            drawn.extend(source[burst].scores[at] for burst, at in members)
-        return gather(supply, members, source)
-
-    monkeypatch.setattr(PairSampler, "gather", spy)
-    denoise = open_dock("Denoise")
-    matched.cut.field.value = s_min = round(matched.cut.pairs.peak - 0.02, 3)
-    matched.seconds.value = 3600
-    matched.train.native.click()
-    until(lambda: len(drawn) > 8 * 30)
-    matched.progress.button.native.click()
-    until(matched.verdict.text)
-    assert min(drawn) >= np.float32(s_min)
-    assert "Retraining helped" in matched.verdict.text()
-    assert matched.gains.getData()[1].max() > 0.2
-    until(lambda: denoise.state.denoiser and denoise.state.denoiser.model is matched.retrained)
-    save_as(tmp_path / "scope.safetensors")
-    matched.save.native.click()
-    until(lambda: not matched.saving.is_busy)
-    assert (
-        pc.load_model(tmp_path / "scope.safetensors").weights_hash == matched.retrained.weights_hash
-    )
-    viewer.add_image(counted(still_movie(6) + rng().random()))
-    until(lambda: "different noise" in denoise.caution.text())
-
-
-def test_refusals_are_one_sentence_and_the_controls_come_back(matched, viewer, until, messages):
-    matched.cut.field.value = 50
-    matched.train.native.click()
-    until(messages)
-    assert "keeps only 0 of 400" in messages()[0]
-    assert matched.train.enabled
-    viewer.add_image(counted(blobs()))
-    matched.layers.value = matched.session.raw_images()[-1:]
-    matched.find_matches.native.click()
-    until(lambda: len(messages()) == 2)
-    assert "at least two frames" in messages()[1]
-    assert matched.find_matches.enabled
-
-
-def test_plots_follow_the_theme(viewer, open_dock):
-    histogram = open_dock("Retrain").cut.histogram
+    dock.copy.native.click()
+    assert f"--count 400 --s-min {pairs.s_min:.9g}" in QApplication.clipboard().text()
+    viewer.layers.remove(NAME)
+    until(lambda: not cut.overlay.value)
     for theme in ("light", "dark"):
         viewer.theme = theme
-        assert (histogram.backgroundBrush().color().lightness() > 128) == (theme == "light")
+        corner = histogram.grab().toImage().pixelColor(QPoint(1, 1))
+        assert (corner.lightness() > 128) == (theme == "light")
+
+
+def test_an_empty_place_is_not_marked_even_if_its_pairs_are_dropped():
+    light = np.full((8, 96, 256), 0.02)
+    light[..., 128:] = 20
+    light[..., 208:] += np.array([60 * blobs((96, 48), seed, 2) for seed in range(8)])
+    pairs = pc.craft_pairs(counted(light), axes="TYX", count=300)
+    (failures,) = finish(mapping_failures(pairs)).values()
+    share = failures.share(s_min=np.inf)
+    assert share[:, : 120 // failures.cell].max() < SHARES[0]
+    assert np.median(share[:, 216 // failures.cell :]) > SHARES[1]
+
+
+def test_training_uses_the_cut_goes_on_and_outlives_its_file(
+    dock, viewer, until, save_as, tmp_path, monkeypatch
+):
+    drawn = []
+    gather = PairSampler.gather
+
+    def spy(sampler, members, source):
+        if source is sampler.crops:
+            drawn.extend(source[burst].scores[at] for burst, at in members)
+        return gather(sampler, members, source)
+
+    def train(button, crops):
+        button.native.click()
+        until(lambda: len(drawn) > crops)
+        dock.progress.button.native.click()
+        until(lambda: dock.state.outcome)
+        return dock.state.outcome.model.card["retraining"]
+
+    monkeypatch.setattr(PairSampler, "gather", spy)
+    s_min = round(dock.state.matches.pairs.peak - 0.02, 3)
+    dock.cut.field.value = s_min
+    dock.seconds.value = 3600
+    first = train(dock.train, 8 * 30)
+    assert min(drawn) >= np.float32(s_min)
+    assert dock.pages.currentWidget() is dock.outcome
+    assert "Retraining helped" in dock.outcome.verdict.text()
+    assert f"{first['gain_db']:.1f} dB" in dock.outcome.verdict.text()
+    assert dock.outcome.example.side >= 150
+    assert first["rising"]
+    assert dock.longer.native.isVisible()
+
+    longer = train(dock.longer, len(drawn) + 8)
+    assert longer["curve"][:-1] == first["curve"]
+    assert longer["settings"]["steps"] > first["settings"]["steps"]
+    assert np.array_equal(dock.outcome.gains.getData(), np.transpose(longer["curve"]))
+    assert dock.session.models[-1] is dock.state.retrained
+
+    viewer.layers.remove("raw")
+    until(lambda: not viewer.layers)
+    assert (dock.state.matches, dock.state.outcome, dock.train.enabled) == (None, None, False)
+    assert (dock.cut.count.text(), dock.outcome.verdict.text()) == ("", "")
+    assert dock.pages.currentWidget() is dock.setup
+    save_as(tmp_path / "scope.safetensors")
+    dock.save.native.click()
+    until(lambda: not dock.saving.is_busy)
+    saved = pc.load_model(tmp_path / "scope.safetensors")
+    assert saved.weights_hash == dock.state.retrained.weights_hash
+
+
+def test_refusals_are_one_sentence_and_the_controls_come_back(dock, viewer, until, messages):
+    dock.cut.field.value = 50
+    dock.train.native.click()
+    until(lambda: messages() and dock.train.enabled)
+    assert "keeps only 0 of 400" in messages()[0]
+    assert dock.pages.currentWidget() is dock.cut
+    viewer.add_image(counted(blobs()))
+    dock.setup.images.value = dock.session.raw_images()[-1:]
+    dock.setup.find_matches.native.click()
+    until(lambda: len(messages()) == 2 and dock.setup.find_matches.enabled)
+    assert "at least two frames" in messages()[1]
+    assert dock.pages.currentWidget() is dock.setup

@@ -1,42 +1,67 @@
 """Choosing s_min: the histogram, its controls, and the pairs on both sides of the cut."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from magicgui import widgets
-from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
-from photoncraft.gui.docks.retrain.histogram import Histogram
-from photoncraft.gui.docks.retrain.panes import Panes
-from photoncraft.gui.widgets.controls import button, column, row, text
+from photoncraft.gui.docks.retrain.histogram import NO_SPAN, Histogram, legend
+from photoncraft.gui.docks.retrain.panes import Panes, headings
+from photoncraft.gui.docks.retrain.ranking import Ranking
+from photoncraft.gui.docks.retrain.state import RetrainState
+from photoncraft.gui.widgets.controls import button, column, row, set_quietly, text
+from photoncraft.progress import Progress
 
-if TYPE_CHECKING:
-    from photoncraft.training.patchcraft.pairs import Pairs
+SLIDER_STEPS = 1000
+SCORE_LIMIT = 1e6
+CONTRAST_QUANTILES = (0.005, 0.998)
+DIFFERENCE_RANGE = 4  # standard deviations of the noise, each way
 
-STEPS = 1000
+
+class PairRow:
+    """One pair's input, target and difference, over a caption."""
+
+    def __init__(self) -> None:
+        self.index: int | None = None  # among the pairs
+        tooltip = "A good target shows its input's scene, so that their difference is even grain."
+        self.panes = Panes(3, tooltip)
+        self.caption = text()
+        self.caption.setWordWrap(False)
+
+    def show(self, ranking: Ranking, rank: int, name: str) -> None:
+        """Show the pair of a rank, or say that there is none."""
+        self.index = ranking.index_at(rank)
+        if self.index is None:
+            self.clear(f"{name}: there is none")
+            return
+        noisy, target = ranking.pairs.pair(self.index)
+        low, high = np.quantile(noisy, CONTRAST_QUANTILES)
+        frames = [noisy, target, ranking.pairs.difference(self.index)]
+        levels = [(low, high), (low, high), (-DIFFERENCE_RANGE, DIFFERENCE_RANGE)]
+        self.panes.show_frames(frames, levels)
+        self.caption.setText(f"{name}: score {ranking.scores[rank]:.3f}")
+
+    def clear(self, caption: str = "") -> None:
+        """Show no pair."""
+        self.index = None
+        self.panes.show_frames([], [])
+        self.caption.setText(caption)
 
 
 class CutPanel(QWidget):
-    changed = Signal()
+    """A view of the state's matches and s_min."""
 
-    def __init__(self) -> None:
+    def __init__(self, state: RetrainState) -> None:
         super().__init__()
-        self.pairs: Pairs | None = None
-        self.s_min = 0.0
-        self.shown: list[int | None] = [None, None]  # the pair in each row of panes
-        self.histogram, self.count, self.captions = Histogram(), text(), text()
+        self._state = state
+        self.histogram = Histogram()
         self.slider = widgets.Slider(
-            min=0,
-            max=STEPS,
+            max=SLIDER_STEPS,
             readout=False,
             tooltip="Further right drops more pairs. Far left keeps all.",
         )
         self.field = widgets.FloatSpinBox(
-            min=-1e6,
-            max=1e6,
+            min=-SCORE_LIMIT,
+            max=SCORE_LIMIT,
             step=0.001,
             tooltip="s_min: pairs that score lower are not trained on.",
         )
@@ -45,88 +70,86 @@ class CutPanel(QWidget):
         self.auto = button(
             "Auto",
             "Drop just enough that the mean of the rest meets the peak.",
-            self._use_automatic,
+            state.use_automatic_cut,
         )
-        tooltip = "A good target shows the same scene as its input, so that their difference is only noise."
-        self.panes = Panes(("Input", "Target", "Difference"), rows=2, side=92, tooltip=tooltip)
+        self.count = text(bold=True)
+        self.overlay = widgets.CheckBox(
+            value=True,
+            text="Mark failures on the image",
+            tooltip="Red where a dropped pair's target differs from its input beyond the noise.",
+        )
+        self._headings = headings("Input", "Target", f"Difference (±{DIFFERENCE_RANGE} sd)")
+        self.upper = PairRow()
+        self.lower = PairRow()
         column(
+            legend(),
             self.histogram,
             row(self.slider, self.field, self.auto),
-            self.count,
-            self.panes,
-            self.captions,
+            row(self.count, self.overlay),
+            self._headings,
+            self.upper.panes,
+            self.upper.caption,
+            self.lower.panes,
+            self.lower.caption,
             holder=self,
         )
         self.histogram.dragged.connect(self._slide_to)
         self.histogram.bin_clicked.connect(self._show_bin)
-        self.slider.changed.connect(
-            lambda step: self._slide_to(np.interp(step, (0, STEPS), self.histogram.span))
-        )
-        self.field.changed.connect(self.set_cut)
-        self.show_pairs(None)
+        self.slider.changed.connect(self._slider_moved)
+        self.field.changed.connect(state.set_cut)
+        state.matches_changed.connect(self._show_matches)
+        state.cut_changed.connect(self._show_cut)
+        self._show_matches()
 
-    def show_pairs(self, pairs: Pairs | None) -> None:
-        self.pairs = pairs
-        self.setEnabled(pairs is not None)
-        self.panes.setVisible(pairs is not None)
-        if pairs is None:
-            self.histogram.show_scores(np.zeros(0), (-2, 0))
-            self.count.setText("")
-            self.captions.setText("")
+    def show_progress(self, progress: Progress) -> None:
+        """Let the histogram grow while matches are found."""
+        if progress.detail is not None:
+            self.histogram.show_scores(*progress.detail)
+
+    def _show_matches(self) -> None:
+        matches = self._state.matches
+        for control in (self.slider, self.field, self.auto, self.overlay):
+            control.enabled = matches is not None
+        for shown in (self._headings, self.upper.panes, self.lower.panes):
+            shown.setVisible(matches is not None)
+        if matches is not None:
+            self.histogram.show_scores(matches.pairs.scores, matches.pairs.plot_range)
             return
-        self.order = np.argsort(pairs.scores)
-        self.ranked = pairs.scores[self.order].astype("f8")
-        self.sums_from = np.r_[self.ranked[::-1].cumsum()[::-1], np.nan]
-        self.histogram.show_scores(pairs.scores, pairs.plot_range)
-        self._use_automatic()
+        self.histogram.show_scores(np.zeros(0), NO_SPAN)
+        self.count.setText("")
+        self.upper.clear()
+        self.lower.clear()
 
-    def _use_automatic(self) -> None:
-        assert self.pairs
-        self.set_cut(self.pairs.s_min)
+    def _slider_moved(self, step: int) -> None:
+        self._slide_to(float(np.interp(step, (0, SLIDER_STEPS), self.histogram.span)))
 
-    def _slide_to(self, value: float) -> None:
+    def _slide_to(self, score: float) -> None:
         """The left end stands for the whole tail beyond it."""
-        self.set_cut(min(value, self.ranked[0]) if value <= self.histogram.span[0] else value)
+        matches = self._state.matches
+        if matches is not None and score <= self.histogram.span[0]:
+            score = min(score, matches.ranking.scores[0])
+        self._state.set_cut(score)
 
-    def set_cut(self, s_min: float) -> None:
-        if not self.pairs:
+    def _show_cut(self) -> None:
+        matches = self._state.matches
+        if matches is None:
             return
-        self.s_min, total = float(np.float32(s_min)), len(self.ranked)
-        dropped = int(np.searchsorted(self.ranked, self.s_min))
-        kept_mean = self.sums_from[dropped] / max(total - dropped, 1)
-        self.histogram.show_cut(self.s_min, self.pairs.peak, self.sums_from[0] / total, kept_mean)
-        with self.slider.changed.blocked(), self.field.changed.blocked():
-            self.slider.value, self.field.value = (
-                round(np.interp(s_min, self.histogram.span, (0, STEPS))),
-                s_min,
-            )
-        self.count.setText(f"{total - dropped:,} of {total:,} pairs kept")
-        self._show_ranks(dropped, dropped - 1, "the last pair kept", "the first pair dropped")
-        self.changed.emit()
+        ranking = matches.ranking
+        s_min = self._state.s_min
+        dropped = ranking.count_below(s_min)
+        kept_mean = ranking.mean_from(dropped)
+        self.histogram.show_cut(s_min, matches.pairs.peak, ranking.mean_from(0), kept_mean)
+        set_quietly(self.slider, round(np.interp(s_min, self.histogram.span, (0, SLIDER_STEPS))))
+        set_quietly(self.field, float(np.clip(s_min, -SCORE_LIMIT, SCORE_LIMIT)))
+        self.count.setText(f"{len(ranking) - dropped:,} of {len(ranking):,} pairs kept")
+        self.upper.show(ranking, dropped, "The worst pair kept")
+        self.lower.show(ranking, dropped - 1, "The best pair dropped")
 
     def _show_bin(self, low: float, high: float) -> None:
-        first, end = np.searchsorted(self.ranked, (low, high)) if self.pairs else (0, 0)
-        if end > first:
-            self._show_ranks(end - 1, first, "the best pair in that bar", "its worst")
-
-    def _show_ranks(self, upper: int, lower: int, *names: str) -> None:
-        assert self.pairs
-        captions = []
-        for number, (rank, place, name) in enumerate(
-            zip((upper, lower), ("Top", "Bottom"), names, strict=True)
-        ):
-            self.shown[number] = index = (
-                int(self.order[rank]) if 0 <= rank < len(self.order) else None
-            )
-            if index is None:
-                self.panes.show_row(number, [], [])
-                continue
-            noisy, target = self.pairs.pair(index)
-            low, high = np.quantile(noisy, [0.005, 0.998])
-            self.panes.show_row(
-                number,
-                [noisy, target, target - noisy],
-                [(low, high), (low, high), (low - high, high - low)],
-            )
-            captions.append(f"{place}: {name} ({self.ranked[rank]:.3f}).")
-        self.captions.setText(" ".join(captions))
+        if self._state.matches is None:
+            return
+        ranking = self._state.matches.ranking
+        ranks = range(ranking.count_below(low), ranking.count_below(high))
+        if ranks:
+            self.upper.show(ranking, ranks[-1], "The best pair in that bar")
+            self.lower.show(ranking, ranks[0], "The worst pair in that bar")

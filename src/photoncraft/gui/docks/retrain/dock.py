@@ -1,344 +1,226 @@
-"""The Retrain dock: find matches, choose s_min, train."""
+"""The Retrain dock: a view of `RetrainState`, with a page for each step."""
 
 from __future__ import annotations
 
-import threading
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from pathlib import Path
 
 import napari
-import numpy as np
 from magicgui import widgets
-from napari.utils.notifications import show_error, show_info
-from qtpy.QtWidgets import QSpinBox
+from napari.utils.notifications import show_error, show_info, show_warning
+from qtpy.QtWidgets import QTabWidget
 from superqt.utils import QSignalThrottler
 
-from photoncraft.files import PathLike
-from photoncraft.gui import commands
-from photoncraft.gui.composite import Composite
+from photoncraft.gui import commands, preferences
 from photoncraft.gui.docks.retrain.cut_panel import CutPanel
-from photoncraft.gui.docks.retrain.dropped_overlay import DroppedOverlay
-from photoncraft.gui.docks.retrain.panes import Panes
-from photoncraft.gui.snapshot import Snapshot
-from photoncraft.gui.widgets.controls import (
-    Fold,
-    ask_to_save,
-    button,
-    copy_text,
-    form,
-    row,
-    text,
-)
-from photoncraft.gui.widgets.dock import Dock
-from photoncraft.gui.widgets.model_picker import ModelPicker
-from photoncraft.gui.widgets.plots import BLUE, Plot
+from photoncraft.gui.docks.retrain.failure_overlay import FailureOverlay
+from photoncraft.gui.docks.retrain.matching_panel import MatchingPanel
+from photoncraft.gui.docks.retrain.state import RetrainState
+from photoncraft.gui.docks.retrain.training_panel import TrainingPanel
+from photoncraft.gui.widgets.controls import SPACING, ask_to_save, button, copy_text, form, row
+from photoncraft.gui.widgets.dock import LEAST_WIDTH, Dock
 from photoncraft.gui.widgets.progress_row import ProgressRow
 from photoncraft.gui.workers import Worker, once
-from photoncraft.progress import Progress, Task
-from photoncraft.training.patchcraft.settings import RetrainSettings
+from photoncraft.training.patchcraft.settings import DEFAULT_SECONDS
 
-if TYPE_CHECKING:
-    from photoncraft.networks.model import Model
-    from photoncraft.training.patchcraft.pairs import Pairs
-
-AUTOMATIC = ("patch", "box", "burst")
-
-
-def _automatic(highest: int, tooltip: str) -> QSpinBox:
-    """magicgui's spin box has no text for a special value."""
-    box = QSpinBox()
-    box.setMaximum(highest)
-    box.setSpecialValueText("auto")
-    box.setToolTip(tooltip)
-    return box
+MODEL_SUFFIX = ".safetensors"
+MOST_SECONDS = 36_000
+# Redrawing the canvas costs more than all the rest of a drag, so the overlay follows at its pace.
+OVERLAY_MILLISECONDS = 150
+LAYOUT_MILLISECONDS = 100  # until the canvas has its new size
+MARGINS = 32  # pixels beside the panes: the dock's, the pages' frame and a scroll bar
 
 
 class RetrainDock(Dock):
+    """Finds matches, lets the user choose s_min, and trains."""
+
     title = "Retrain"
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__(napari_viewer)
-        self.matched: list[Composite] = []
-        self.overlays: list[DroppedOverlay] = []
-        self.retrained: Model | None = None
-        self.matching, self.training, self.saving = Worker(self), Worker(self), Worker(self)
-        self.stopping = threading.Event()
-        self.lay_out(*self._matching_part(), *self._cut_part(), *self._training_part())
-        for worker in (self.matching, self.training):
-            worker.busy_changed.connect(self._update_buttons)
-        self.matching.progressed.connect(self._show_matching)
-        self.training.progressed.connect(self._show_training)
-        # Redrawing the canvas costs more than all the rest of a drag, so the overlay follows at its own pace.
-        pace = QSignalThrottler(QSignalThrottler.EmissionPolicy.Trailing, self)
-        pace.setTimeout(150)
-        pace.triggered.connect(self._update_overlays)
-        self.cut.changed.connect(pace.throttle)
-        self.overlay.changed.connect(self._update_overlays)
-        self.layers.changed.connect(self._update_buttons)
-        self.follow_layers(self._layers_changed)
-        self.follow_theme(self.cut.histogram, self.cut.panes, self.curve, self.comparison)
-        self._layers_changed()
-
-    def _matching_part(self) -> list[Any]:
-        tooltip = "Noisy time-lapses from one microscope. Ctrl-click to pick several."
-        self.layers = widgets.Select(choices=lambda _: self._layer_choices(), tooltip=tooltip)
-        self.layers.native.setFixedHeight(50)
-        self.patch = _automatic(
-            101, "n: the side of the patches that are matched. Correlated noise needs larger ones."
-        )
-        self.box = _automatic(
-            151,
-            "B: the side of the square in which a patch is sought. Faster motion needs a larger one.",
-        )
-        self.burst = _automatic(33, "A frame and the neighbours that its patches are sought in.")
-        self.count = widgets.SpinBox(
-            value=2000, min=100, max=50_000, step=500, tooltip="How many training pairs to make."
-        )
-        settings = form(
-            {
-                "Patch size n": self.patch,
-                "Search box B": self.box,
-                "Burst length": self.burst,
-                "Crops": self.count,
-            }
-        )
-        self.find_matches = button(
-            "Find matches", "Make training pairs from neighbouring frames.", self._find
-        )
-        fold = Fold(
-            "Matching settings", "These are chosen from the data unless you set them.", settings
-        )
-        return [
-            text("1. Find matches", bold=True),
-            self.layers,
-            fold,
-            self.find_matches,
-            ProgressRow(self.matching),
-        ]
-
-    def _cut_part(self) -> list[Any]:
-        self.cut = CutPanel()
-        self.overlay = widgets.CheckBox(
-            value=True,
-            text="Show dropped crops on the image",
-            tooltip="Red marks where matching failed.",
-        )
-        return [text("2. Choose s_min", bold=True), self.cut, self.overlay]
-
-    def _training_part(self) -> list[Any]:
-        self.model = ModelPicker(self, "The model that training starts from.")
-        self.seconds = widgets.SpinBox(
-            value=60, min=1, max=36_000, step=30, tooltip="A minute is enough for most data."
-        )
-        self.train = button("Train", "Retrain on the pairs that are kept.", self._train)
-        self.progress = ProgressRow(self.training, "Stop", self.stopping.set)
+        self.matching = Worker(self)
+        self.training = Worker(self)
+        self.saving = Worker(self)
+        self.state = RetrainState(self.session, self.matching, self.training)
+        self.overlays: list[FailureOverlay] = []
+        self.setup = MatchingPanel(self, self.state)
+        self.cut = CutPanel(self.state)
+        self.outcome = TrainingPanel(self.state)
+        self.pages = QTabWidget()
+        titles = {
+            self.setup: "1. Find matches",
+            self.cut: "2. Choose s_min",
+            self.outcome: "3. Train",
+        }
+        for page, title in titles.items():
+            page.layout().setContentsMargins(0, SPACING, 0, 0)
+            self.pages.addTab(page, title)
+        self.pages.setStyleSheet("QTabWidget::pane { border: none }")
+        self._make_buttons()
+        self.progress = ProgressRow(self.training, "Stop", self.state.stop_training)
         self.progress.button.tooltip = "End now, and keep the best model so far."
-        self.curve = Plot(
-            "Step",
-            "Gain (dB)",
-            115,
-            "How much better than the starting model, on crops that it never trains on.",
+        self._train_row = form({"Seconds": row(self.seconds, self.train, self.longer)})
+        self._save_row = row(self.save, self.copy)
+        self.lay_out(
+            self.pages, ProgressRow(self.matching), self.progress, self._train_row, self._save_row
         )
-        self.gains = self.curve.plot(
-            pen={"color": BLUE, "width": 2},
-            symbol="o",
-            symbolSize=5,
-            symbolBrush=BLUE,
-            symbolPen=None,
+        self._connect()
+        self._update_controls()
+
+    def _make_buttons(self) -> None:
+        self.seconds = widgets.SpinBox(
+            value=DEFAULT_SECONDS,
+            min=1,
+            max=MOST_SECONDS,
+            step=30,
+            tooltip="A minute is enough for most data.",
         )
-        self.comparison = Panes(
-            ("Noisy", "Before", "After"),
-            rows=1,
-            side=105,
-            tooltip="A crop that the model never trains on.",
+        self.train = button("Train", "Train afresh on the pairs that are kept.", self._train)
+        self.longer = button(
+            "Train longer",
+            "Go on from where training ended, for as many seconds again.",
+            lambda: self.state.train_longer(self.seconds.value),
         )
-        self.verdict = text()
-        self.save = button(
-            "Save model…", "Keep this model for other days and other files.", self._save
-        )
+        self.save = button("Save model…", "Keep this model for other days and files.", self._save)
         self.copy = button(
             "Copy as command", "Copy the command line for these settings.", self._copy_command
         )
-        for part in (self.curve, self.comparison):
-            part.hide()
-        settings = form({"Start from": self.model.box, "Seconds": row(self.seconds, self.train)})
-        self.ending = row(self.save, self.copy)
-        return [
-            text("3. Train", bold=True),
-            settings,
-            self.progress,
-            self.curve,
-            self.comparison,
-            self.verdict,
-            self.ending,
-        ]
+
+    def _connect(self) -> None:
+        state = self.state
+        self.matching.progressed.connect(self.cut.show_progress)
+        self.training.progressed.connect(self.outcome.show_progress)
+        self.matching.busy_changed.connect(partial(self._turn_to, self.cut))
+        self.training.busy_changed.connect(partial(self._turn_to, self.outcome))
+        self.pages.currentChanged.connect(self._update_controls)
+        self.setup.images.changed.connect(self._update_controls)
+        for signal in (state.matches_changed, state.cut_changed, state.outcome_changed):
+            signal.connect(self._update_controls)
+        state.matches_changed.connect(self._matches_changed)
+        state.outcome_changed.connect(self._outcome_changed)
+        pace = QSignalThrottler(QSignalThrottler.EmissionPolicy.Trailing, self)
+        pace.setTimeout(OVERLAY_MILLISECONDS)
+        pace.triggered.connect(self._show_cut_on_overlays)
+        state.cut_changed.connect(pace.throttle, check_nargs=False, max_args=0)
+        self.cut.overlay.changed.connect(self._renew_overlays)
+        self.listen(self.viewer.layers.events.removed, self._layer_removed)
+        self.follow_theme(self.cut.histogram, self.outcome.curve)
 
     def remove_overlays(self) -> None:
-        for overlay in self.overlays:
+        """Take the maps of failed matches away."""
+        overlays = self.overlays
+        self.overlays = []
+        for overlay in overlays:
             overlay.remove()
 
-    def _layer_choices(self) -> list[tuple[str, Composite]]:
-        return [(image.name, image) for image in self.session.raw_images()]
+    def _turn_to(self, page: CutPanel | TrainingPanel, is_busy: bool) -> None:
+        if is_busy:
+            self._update_controls()
+            self.pages.setCurrentWidget(page)
+        else:
+            self.soon(self._update_controls)  # once the state has the worker's result
 
-    def _layers_changed(self, event: Any = None) -> None:
-        chosen, newcomer = (
-            self.layers.value,
-            getattr(event, "value", self.viewer.layers.selection.active),
-        )
-        self.layers.reset_choices()
-        choices = list(self.layers.choices)
-        if not self.matched:
-            chosen = [image for image in choices if newcomer in image.layers] or chosen
-        self.layers.value = [layer for layer in chosen if layer in choices] or choices[-1:]
-        if any(layer not in choices for layer in self.matched):
-            self.matching.cancel()
-            self.soon(self._update_overlays)
-        self._update_buttons()
-
-    def _update_buttons(self, _: object = None) -> None:
+    def _update_controls(self, _: object = None) -> None:
+        state = self.state
         is_idle = not (self.matching.is_busy or self.training.is_busy)
-        self.find_matches.enabled = is_idle and bool(self.layers.value)
-        self.train.enabled, self.copy.enabled = (
-            is_idle and self.cut.pairs is not None,
-            bool(self.layers.value),
-        )
-        self.save.enabled = self.retrained is not None
+        has_images = bool(self.setup.images.value)
+        has_training = self.training.is_busy or state.outcome is not None
+        has_matches = self.matching.is_busy or state.matches is not None
+        if not (has_matches or has_training):
+            self.pages.setCurrentWidget(self.setup)
+        for page, is_reached in ((self.cut, has_matches), (self.outcome, has_training)):
+            self.pages.setTabEnabled(self.pages.indexOf(page), is_reached)
+        page = self.pages.currentWidget()
+        self.setup.find_matches.enabled = is_idle and has_images
+        self.train.enabled = is_idle and state.matches is not None
+        self.longer.native.setVisible(state.can_train_longer)
+        self.save.enabled = state.retrained is not None
+        self.copy.enabled = has_images
+        self._train_row.setVisible(is_idle and page is not self.setup)
+        self._save_row.setVisible(page is not self.cut)
 
-    def _matching_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name).value() or None for name in AUTOMATIC} | {
-            "count": self.count.value
-        }
+    def _matches_changed(self) -> None:
+        matches = self.state.matches
+        if matches is None:
+            self.setMinimumWidth(LEAST_WIDTH)
+        else:
+            self._make_room_for_panes()
+            self.cut.overlay.value = True
+            for caution in matches.pairs.cautions():
+                show_warning(str(caution))
+        self.soon(self._renew_overlays)
 
-    def _find(self) -> None:
-        self.matched = list(self.layers.value)
-        self.cut.show_pairs(None)
-        self.overlay.value = True
-        self._update_overlays()
-        snapshots = [self.session.snapshot(image) for image in self.matched]
-        self.matching.start(
-            _crafting(snapshots, model=self.model.value, **self._matching_options()),
-            self.show_pairs,
-        )
+    def _make_room_for_panes(self) -> None:
+        """Only now, since docks in tabs share one width, which the image pays for."""
+        width = self.cut.upper.panes.minimumWidth() + MARGINS
+        if self.width() < width:
+            self.soon(self._fit_image, LAYOUT_MILLISECONDS)
+        self.setMinimumWidth(width)
 
-    def _show_matching(self, progress: Progress) -> None:
-        if progress.detail is not None:
-            self.cut.histogram.show_scores(*progress.detail)
+    def _fit_image(self) -> None:
+        self.viewer.reset_view()
 
-    def show_pairs(self, pairs: Pairs) -> None:
-        self.cut.show_pairs(pairs)
-        for name in AUTOMATIC:
-            control = getattr(self, name)
-            control.setSpecialValueText(
-                "auto" if control.value() else f"auto ({pairs.settings[name]})"
-            )
-        self._update_buttons()
+    def _outcome_changed(self) -> None:
+        outcome = self.state.outcome
+        if outcome is not None and outcome.is_better:
+            self.cut.overlay.value = False  # the preview of the new model is what to look at now
 
-    def _update_overlays(self) -> None:
-        pairs = self.cut.pairs if self.overlay.value else None
-        layers = {
-            n: raw
-            for n, raw in enumerate(self.matched)
-            if pairs and raw.is_in(self.viewer) and len(pairs.corners_in(n)[0])
-        }
-        if list(layers.values()) != [overlay.raw for overlay in self.overlays]:
-            self.remove_overlays()
-            self.overlays = [
-                DroppedOverlay(self.viewer, raw, pairs, number)
-                for number, raw in layers.items()
-                if pairs
-            ]
+    def _layer_removed(self, _: object) -> None:
+        if any(overlay.layer not in self.viewer.layers for overlay in self.overlays):
+            self.soon(self._untick_overlay)
+
+    def _untick_overlay(self) -> None:
+        self.cut.overlay.value = False
+
+    def _renew_overlays(self, _: object = None) -> None:
+        self.remove_overlays()
+        matches = self.state.matches
+        if matches is not None and self.cut.overlay.value:
+            for number, failures in matches.failures.items():
+                image = self.state.images[number]
+                self.overlays.append(FailureOverlay(self.viewer, image, failures))
+        self._show_cut_on_overlays()
+
+    def _show_cut_on_overlays(self) -> None:
         for overlay in self.overlays:
-            overlay.show_cut(self.cut.s_min)
+            overlay.show_cut(self.state.s_min)
 
     def _train(self) -> None:
-        assert self.cut.pairs
-        self.stopping.clear()
-        self.verdict.setText("")
-        self.gains.setData([0], [0])
-        self.curve.show()
-        self.soon(self._scroll_to_end)
-        self.training.start(
-            _training(
-                self.cut.pairs, self.model.value, self.cut.s_min, self.seconds.value, self.stopping
-            ),
-            self._trained,
-        )
-
-    def _scroll_to_end(self) -> None:
-        self.body.adjustSize()
-        self.ensureWidgetVisible(self.ending)
-
-    def _show_training(self, progress: Progress) -> None:
-        if status := progress.detail:
-            self.gains.setData(*np.transpose(status.curve))
-            levels = tuple(np.quantile(status.before, [0, 0.999]))
-            self.comparison.show_row(0, [status.noisy, status.before, status.after], [levels] * 3)
-            if self.comparison.isHidden():
-                self.comparison.show()
-                self.soon(self._scroll_to_end)
-
-    def _trained(self, model: Model) -> None:
-        is_better = model.card["retraining"]["improved"]
-        self.verdict.setText(
-            model.verdict + " The Denoise dock now uses the new model." * is_better
-        )
-        if is_better:
-            self.retrained, self.overlay.value = model, False
-            self.session.add_model(model)
-        self._update_buttons()
-        self.soon(self._scroll_to_end)
+        self.outcome.clear()
+        self.state.train(self.setup.model.value, self.seconds.value)
 
     def _save(self) -> None:
-        model = self.retrained
-        if model and (
-            path := ask_to_save(
-                self, "Save the model", f"{model.name}.safetensors", "Models (*.safetensors)"
-            )
-        ):
-            if path.suffix != ".safetensors":
-                show_error("A model's name must end in .safetensors.")
-                return
-            self.saving.start(
-                once(lambda: model.save(path, overwrite=True)),
-                lambda _: show_info("The model is saved."),
-            )
+        model = self.state.retrained
+        assert model is not None
+        kinds = f"Models (*{MODEL_SUFFIX})"
+        path = ask_to_save(self, "Save the model", model.name + MODEL_SUFFIX, kinds)
+        if path is None:
+            return
+        if path.suffix != MODEL_SUFFIX:
+            show_error(f"A model's name must end in {MODEL_SUFFIX}.")
+            return
+        self.saving.start(once(partial(model.save, path, overwrite=True)), lambda _: _saved(path))
 
     def _copy_command(self) -> None:
-        layers = self.layers.value
+        """The command for the pairs that are shown or, before there are any, for the controls."""
+        matches = self.state.matches
+        images = self.setup.images.value if matches is None else self.state.images
+        settings = self.setup.settings() if matches is None else matches.settings
         options = {
-            "axes": self.session.chosen_axes(layers[0]),
-            "model": commands.model_argument(self.model.value),
-            **self._matching_options(),
-        }
-        options |= {
-            "s_min": f"{self.cut.s_min:.9g}" if self.cut.pairs else None,
+            "axes": self.session.chosen_axes(images[0]),
+            "model": commands.model_argument(self.setup.model.value),
+            "patch": settings.patch,
+            "box": settings.box,
+            "burst": settings.burst,
+            "count": settings.count,
+            "s_min": None if matches is None else f"{self.state.s_min:.9g}",
             "seconds": self.seconds.value,
         }
-        copy_text(
-            commands.command(
-                "retrain", list(map(commands.input_of, layers)), "OUTPUT.safetensors", options
-            )
-        )
+        inputs = [commands.input_of(image) for image in images]
+        copy_text(commands.command("retrain", inputs, f"OUTPUT{MODEL_SUFFIX}", options))
         show_info("The command is on the clipboard.")
 
 
-def _crafting(snapshots: list[Snapshot], **options: Any) -> Task[Pairs]:
-    from photoncraft.training.patchcraft.pairs import crafting
-
-    return (
-        yield from crafting(
-            [one.stack() for one in snapshots],
-            RetrainSettings(axes=[one.axes for one in snapshots], **options),
-        )
-    )
-
-
-def _training(
-    pairs: Pairs, start: PathLike | Model, s_min: float, seconds: float, stopping: threading.Event
-) -> Task[Model]:
-    from photoncraft.training.patchcraft.retraining import Retraining
-
-    return (
-        yield from Retraining(
-            pairs, RetrainSettings(model=start, s_min=s_min, seconds=seconds)
-        ).run(should_stop=stopping.is_set)
-    )
+def _saved(path: Path) -> None:
+    preferences.remember_model(path)
+    show_info("The model is saved.")

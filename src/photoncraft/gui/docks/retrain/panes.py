@@ -1,58 +1,76 @@
-"""Rows of small images that follow napari's theme."""
+"""Rows of square pictures, as large as the dock allows."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-import pyqtgraph as pg
+from qtpy.QtCore import QRect, QSize, Qt
+from qtpy.QtGui import QImage, QPainter, QPaintEvent, QResizeEvent
+from qtpy.QtWidgets import QSizePolicy, QWidget
 
-from photoncraft.gui.widgets.plots import theme_colours
+from photoncraft.gui.widgets.controls import SPACING, row, text
+
+LEAST_SIDE = 150  # pixels: lost structure cannot be judged in less
+Levels = tuple[float, float]  # the values that are shown as black and as white
 
 
-class Panes(pg.GraphicsLayoutWidget):
-    """Rows of small images under one row of headings."""
+def headings(*titles: str) -> QWidget:
+    """A title over each pane of a row."""
+    labels = [text(title) for title in titles]
+    for label in labels:
+        label.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        label.setWordWrap(False)
+        label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    return row(*labels)
 
-    def __init__(self, headings: tuple[str, ...], rows: int, side: int, tooltip: str) -> None:
+
+class Panes(QWidget):
+    """One row of pictures. Pixels are enlarged as squares, so that noise looks like itself."""
+
+    def __init__(self, count: int, tooltip: str) -> None:
         super().__init__()
-        self.ci.setContentsMargins(0, 0, 0, 0)
-        self.ci.setSpacing(2)
-        self.labels = [
-            self.ci.addLabel(heading, 0, at, size="9pt") for at, heading in enumerate(headings)
-        ]
-        self.images: list[list[pg.ImageItem]] = [[] for _ in range(rows)]
-        for number, images in enumerate(self.images):
-            for at in range(len(headings)):
-                view = self.ci.addViewBox(
-                    number + 1,
-                    at,
-                    lockAspect=True,
-                    invertY=True,
-                    enableMouse=False,
-                    enableMenu=False,
-                    defaultPadding=0,
-                )
-                view.addItem(image := pg.ImageItem(axisOrder="row-major"))
-                images.append(image)
-                self.ci.layout.setColumnPreferredWidth(at, side)
-        self.setFixedHeight(rows * side + 24)
+        self.frames: Sequence[np.ndarray] = ()
+        self._count = count
+        self._pictures: list[QImage] = []
         self.setToolTip(tooltip)
+        self.setMinimumSize(count * (LEAST_SIDE + SPACING) - SPACING, LEAST_SIDE)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
 
-    def use_theme(self, theme: str) -> None:
-        background, ink = theme_colours(theme)
-        self.setBackground(background)
-        for label in self.labels:
-            label.setText(label.text, color=ink)
+    @property
+    def side(self) -> int:
+        """Of each picture, in pixels."""
+        return min(self._column_width, self.height())
 
-    def show_row(
-        self, number: int, frames: list[np.ndarray], levels: list[tuple[float, float]]
-    ) -> None:
+    @property
+    def _column_width(self) -> int:
+        return (self.width() + SPACING) // self._count - SPACING
+
+    def show_frames(self, frames: Sequence[np.ndarray], levels: Sequence[Levels]) -> None:
         """Frames are (colours, Y, X). With none, the row is emptied."""
-        for image in self.images[number][len(frames) :]:
-            image.clear()
-        for image, frame, (low, high) in zip(self.images[number], frames, levels, strict=False):
-            image.setImage(
-                np.moveaxis(frame, 0, -1) if len(frame) == 3 else frame[0],
-                levels=(low, max(high, low + 1e-6)),
-            )
+        self.frames = frames
+        self._pictures = list(map(_picture, frames, levels))
+        self.update()
 
-    def wheelEvent(self, event: Any) -> None:
-        event.ignore()
+    def sizeHint(self) -> QSize:
+        """The least size, from which the row grows with the dock."""
+        return self.minimumSize()
+
+    def resizeEvent(self, event: QResizeEvent | None) -> None:
+        """Leave to the plots what height squares cannot use."""
+        self.setMaximumHeight(max(self._column_width, LEAST_SIDE))
+
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        """Draw each picture in the middle of its column."""
+        side = self.side
+        with QPainter(self) as painter:
+            for number, picture in enumerate(self._pictures):
+                left = number * (self._column_width + SPACING) + (self._column_width - side) // 2
+                painter.drawImage(QRect(left, 0, side, side), picture)
+
+
+def _picture(frame: np.ndarray, levels: Levels) -> QImage:
+    low, high = levels
+    scaled = np.nan_to_num((frame - low) / ((high - low) or 1)).clip(0, 1)
+    planes = np.broadcast_to(255 * scaled, (3, *frame.shape[1:]))
+    pixels = np.moveaxis(planes, 0, -1).round().astype("u1", order="C")
+    height, width, _ = pixels.shape
+    return QImage(pixels.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
