@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from photoncraft.data.regions import WHOLE, Region
+from photoncraft.device_thread import on_device
 from photoncraft.inference.prefetch import ReadAhead
 from photoncraft.inference.runner import Runner
 from photoncraft.motion.tracker import MotionTracker
@@ -89,8 +90,9 @@ class Engine:
         rings = partial(self._near.rings, times)
         layout = self.movie.layout
         along_depth = layout.time is None and layout.depth is not None
-        frames = buffer.photons(times)
-        estimate = self._runner.pipeline.run(frames, rings, region, along_depth=along_depth)
+        frames = on_device(self._device, buffer.photons, times)
+        run = self._runner.pipeline.run
+        estimate = on_device(self._device, run, frames, rings, region, along_depth=along_depth)
         return [buffer.frame(time) for time in times], estimate
 
     def _launch(self, times: range, region: Region, read: Read) -> _PendingBatch:
@@ -101,7 +103,7 @@ class Engine:
                 self._reset()
             try:
                 frames, estimate = self._estimate(times[: self._batch_size], working_region, read)
-                return _PendingBatch(frames, region, download(torch.stack(estimate, 1)))
+                return _PendingBatch(frames, region, on_device(self._device, _download, estimate))
             except RuntimeError as error:
                 self._runner.recover(error, self._frame_pixels)
                 self._reset()
@@ -116,3 +118,7 @@ class Engine:
             )
             for frame, (photons, variance) in results
         ]
+
+
+def _download(estimate: Estimate) -> Callable[[], Tensor]:
+    return download(torch.stack(estimate, 1))

@@ -3,12 +3,16 @@
 import numpy as np
 import torch
 
-from photoncraft.devices import Device, fall_back
+from photoncraft.device_thread import on_device
+from photoncraft.devices import Device, fall_back, free_memory, is_out_of_memory
 from photoncraft.inference.pipeline import Pipeline
 from photoncraft.networks.estimator import Estimator
 
 PIXELS_FOR_EACH_CORE = 512**2
-PIXELS_ON_A_GPU = 2048**2
+MOST_PIXELS_ON_A_GPU = 2048**2
+# A batch must fit from the start, as Windows' drivers do not refuse one: they spill it and crawl.
+BYTES_FOR_EACH_PIXEL = 2200  # at the peak of the hungriest shipped model, without Triton
+SHARE_OF_FREE_MEMORY = 0.5  # the rest is for the neighbouring frames, their motion and napari
 LARGEST_BATCH = 32  # frames
 SMALLEST_TILE_SIDE = 128  # under this the halo is most of the work
 
@@ -27,23 +31,37 @@ class Runner:
         return count - count % cores if count > cores else count
 
     def recover(self, error: RuntimeError, frame_pixels: int) -> None:
-        """Go on with a smaller batch, else a smaller tile, else the CPU."""
-        is_memory = isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+        """Meet a lack of memory with a smaller batch, else a smaller tile, else the CPU.
+
+        Any other error is raised.
+        """
+        if not is_out_of_memory(error):
+            raise error
         batch_size = self.batch_size(frame_pixels)
-        if is_memory and batch_size > 1:
+        if batch_size > 1:
             self._batch_pixels = batch_size // 2 * frame_pixels
-        elif is_memory and self.pipeline.tile_side > SMALLEST_TILE_SIDE:
+        elif self.pipeline.tile_side > SMALLEST_TILE_SIDE:
             self.pipeline.tile_side //= 2
         elif self.device.torch.type != "cpu":
-            self._move_to(fall_back(self.device.torch, error))
+            self._move_to(fall_back(self.device, error))
         else:
             raise error
 
     def _move_to(self, device: Device) -> None:
-        self.device = device
         if device.torch.type == "cpu":
             self.pipeline = Pipeline(self._estimator)
             self._batch_pixels = torch.get_num_threads() * PIXELS_FOR_EACH_CORE
         else:
-            self.pipeline = Pipeline(self._estimator.copy().to(device.torch))
-            self._batch_pixels = PIXELS_ON_A_GPU
+            on_device(device.torch, self._fit_on, device.torch)
+        self.device = device
+
+    def _fit_on(self, gpu: torch.device) -> None:
+        pipeline = Pipeline(self._estimator.copy().to(gpu))
+        room = int(SHARE_OF_FREE_MEMORY * free_memory(gpu) / BYTES_FOR_EACH_PIXEL)
+        margins = 2 * self._estimator.halo
+        while (
+            pipeline.tile_side > SMALLEST_TILE_SIDE and (pipeline.tile_side + margins) ** 2 > room
+        ):
+            pipeline.tile_side //= 2
+        self.pipeline = pipeline
+        self._batch_pixels = min(room, MOST_PIXELS_ON_A_GPU)

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from photoncraft.data.regions import Region
+from photoncraft.device_thread import on_device
 from photoncraft.inference.engine import Engine
 from photoncraft.inference.recent import Recent
 from photoncraft.inference.runner import Runner
@@ -71,15 +72,21 @@ class Volume:
         centre = self._pooled_in_time(plane, time)
         distances = range(1, DEPTH_REACH + 1)
         others = [plane + sign * distance for distance in distances for sign in (-1, 1)]
-        means = centre.photons.new_zeros(
-            centre.photons.shape[1], len(others), *centre.photons.shape[2:]
-        )
+        neighbours = [
+            self._pooled_in_time(other, time) if 0 <= other < self.depth else None
+            for other in others
+        ]
+        return on_device(centre.photons.device, self._pooled_in_depth, centre, neighbours)
+
+    def _pooled_in_depth(self, centre: Estimate, neighbours: list[Estimate | None]) -> Estimate:
+        _, colours, height, width = centre.photons.shape
+        means = centre.photons.new_zeros(colours, len(neighbours), height, width)
         counts = torch.zeros_like(means)
         # Divided by its relative variance, a pooled plane is again as noisy as Poisson counts.
         unit = centre.relative_variance
-        for side, other in enumerate(others):
-            if 0 <= other < self.depth:
-                photons, relative_variance = self._pooled_in_time(other, time)
+        for side, neighbour in enumerate(neighbours):
+            if neighbour is not None:
+                photons, relative_variance = neighbour
                 means[:, side] = (photons / unit)[0]
                 counts[:, side] = (unit / relative_variance)[0]
         rings = Rings(means, counts)
@@ -88,17 +95,20 @@ class Volume:
 
     def _pooled_in_time(self, plane: int, time: int) -> Estimate:
         def pool() -> Estimate:
-            times = range(time, time + 1)
-            near = self.neighbourhood(plane, times)
-            frames = near.buffer.photons(times).clone()
-            pooled = self.runner.pipeline.pool(frames, partial(near.rings, times))
+            near = self.neighbourhood(plane, range(time, time + 1))
             if near.tracker:
                 near.tracker.release_frames()  # or they would add up over the planes
-            if near.buffer.frame(time).is_blank:
-                return pooled._replace(relative_variance=torch.full_like(frames, BLANK_VARIANCE))
-            return pooled
+            return on_device(near.buffer.device, self._pool_frame, near, time)
 
         return self._pooled.get((plane, time, self.runner.device.torch), pool)
+
+    def _pool_frame(self, near: Neighbourhood, time: int) -> Estimate:
+        times = range(time, time + 1)
+        frames = near.buffer.photons(times).clone()
+        pooled = self.runner.pipeline.pool(frames, partial(near.rings, times))
+        if near.buffer.frame(time).is_blank:
+            return pooled._replace(relative_variance=torch.full_like(frames, BLANK_VARIANCE))
+        return pooled
 
 
 class PlaneEngine(Engine):
@@ -121,8 +131,11 @@ class PlaneEngine(Engine):
     ) -> tuple[list[PreparedFrame], Estimate]:
         with self._volume.lock:
             each = [self._volume.pooled(self._plane, time) for time in times]
-            pooled = Estimate(*map(torch.cat, zip(*each, strict=True)))
             near = self._volume.neighbourhood(self._plane, times)
-            frames = near.buffer.photons(times)
-            estimate = self._runner.pipeline.run(frames, partial(near.rings, times), region, pooled)
-            return [near.buffer.frame(time) for time in times], estimate
+
+            def run() -> Estimate:
+                pooled = Estimate(*map(torch.cat, zip(*each, strict=True)))
+                frames = near.buffer.photons(times)
+                return self._runner.pipeline.run(frames, partial(near.rings, times), region, pooled)
+
+            return [near.buffer.frame(time) for time in times], on_device(self._device, run)

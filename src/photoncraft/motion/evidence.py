@@ -1,5 +1,6 @@
 """Lucas and Kanade's normal equations: what frames say about the motion that remains."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -10,9 +11,11 @@ from photoncraft.motion import evidence_cpu
 from photoncraft.motion.evidence_cpu import BLUR, LEAST_COVER, RIM
 from photoncraft.motion.fields import SPACING
 from photoncraft.motion.smoothing import window_sums
+from photoncraft.transfers import upload
 
 MISFIT_WINDOW = 3.0  # sigma, in binned pixels, over which the residual's power is judged
 NARROWEST_WINDOW = 0.5  # sigma, in nodes
+PIXELS_AT_ONCE = 2**22  # in plain torch, whose temporaries are then about 0.4 GB
 
 
 class Evidence(NamedTuple):
@@ -45,7 +48,7 @@ def gather_evidence(
     nodes : (int, int)
         The grid that the sums are taken on.
     """
-    weights = weights.to(frames.device)
+    weights = upload(weights, frames.device)
     covers = torch.tensordot(weights, inside, 1)
     templates = torch.tensordot(weights, frames, 1)
     node_sums = evidence_cpu.node_sums if frames.is_cpu else plain_node_sums
@@ -79,6 +82,21 @@ def plain_node_sums(
     `templates` are weighted sums, and `covers` the sums of their weights. The result is
     (frame, channel, product, rows, columns).
     """
+    at_once = max(PIXELS_AT_ONCE // math.prod(frames.shape[1:]), 1)
+    parts = (planes.split(at_once) for planes in (frames, inside, templates, covers))
+    sums = [_node_sums(*part, cell=cell, nodes=nodes) for part in zip(*parts, strict=True)]
+    return torch.cat(sums)
+
+
+def _node_sums(
+    frames: Tensor,
+    inside: Tensor,
+    templates: Tensor,
+    covers: Tensor,
+    *,
+    cell: int,
+    nodes: tuple[int, int],
+) -> Tensor:
     inner = (..., slice(RIM, -RIM), slice(RIM, -RIM))
     templates = templates / covers.clamp(min=LEAST_COVER)
     usable = (inside * (covers > LEAST_COVER))[inner]

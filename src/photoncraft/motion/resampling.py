@@ -1,5 +1,6 @@
 """Averaging frames along displacement fields, with bicubic interpolation."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from photoncraft.data.regions import WHOLE, Region, widened
 from photoncraft.motion import resampling_cpu
 from photoncraft.motion.fields import SPACING, coordinates, sample
 from photoncraft.motion.resampling_cpu import LEAST_COUNT
+from photoncraft.transfers import upload
+
+PIXELS_AT_ONCE = 2**23  # in plain torch, whose temporaries are then about 0.4 GB
 
 
 class MovedMeans(NamedTuple):
@@ -50,21 +54,32 @@ def moved_means(
 def plain_moved_means(
     frames: Tensor, groups: Sequence[Sequence[int]], fields: Tensor, region: Region, spacing: int
 ) -> tuple[Tensor, Tensor]:
-    """The definition, in torch. The fields' values and `spacing` are in the frames' own pixels."""
+    """The definition, in torch. The fields' values and `spacing` are in the frames' own pixels.
+
+    All groups go through together, so that a GPU gets a few large launches and no wait.
+    """
+    device = frames.device
     shape = frames.shape[2:]
     dense_shape = [(nodes - 1) * spacing + 1 for nodes in fields.shape[2:]]
     pixels = coordinates(shape, frames)[..., *region]
-    limits = frames.new_tensor(shape).view(2, 1, 1)
-    means = frames.new_zeros(len(groups), frames.shape[1], *pixels.shape[1:])
-    counts = torch.zeros_like(means[:, :1])
-    own_fields = fields.to(frames.device).split([len(group) for group in groups])
-    for index, (group, field) in enumerate(zip(groups, own_fields, strict=True)):
-        if not group:
-            continue
-        dense = F.interpolate(field, dense_shape, mode="bilinear", align_corners=True)
-        places = pixels + dense[..., *region]
-        # A frame fades out over the pixel beyond its last.
-        inside = torch.minimum(places + 1, limits - places).clamp(0, 1).prod(1, keepdim=True)
-        counts[index] = inside.sum(0)
-        means[index] = (sample(frames[list(group)], places, "bicubic") * inside).sum(0)
-    return means / counts.clamp(min=LEAST_COUNT), counts
+    members = [(frame, index) for index, group in enumerate(groups) for frame in group]
+    sources, owners = upload(torch.tensor(members, dtype=torch.long).view(-1, 2), device).T
+    membership = F.one_hot(owners, len(groups)).T.to(frames.dtype)
+    fields = upload(fields, device)
+    sums = frames.new_zeros(len(groups), frames.shape[1], *pixels.shape[1:])
+    counts = frames.new_zeros(len(groups), 1, *pixels.shape[1:])
+    at_once = max(PIXELS_AT_ONCE // math.prod(frames.shape[1:]), 1)
+    for start in range(0, len(members), at_once):
+        part = slice(start, start + at_once)
+        dense = F.interpolate(fields[part], dense_shape, mode="bilinear", align_corners=True)
+        places = dense[..., *region].add_(pixels)
+        inside = _inside(places[:, :1], shape[0]).mul_(_inside(places[:, 1:], shape[1]))
+        moved = sample(frames[sources[part]], places, "bicubic").mul_(inside)
+        sums.flatten(1).addmm_(membership[:, part], moved.flatten(1))
+        counts.flatten(1).addmm_(membership[:, part], inside.flatten(1))
+    return sums / counts.clamp(min=LEAST_COUNT), counts
+
+
+def _inside(places: Tensor, length: int) -> Tensor:
+    """Along one axis. A frame fades out over the pixel beyond its last."""
+    return torch.minimum(places + 1, length - places).clamp_(0, 1)

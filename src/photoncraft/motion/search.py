@@ -1,9 +1,12 @@
 """Finding large whole-frame shifts by cross-correlation, and cuts to another scene.
 
-Each frame is compared with a running mean of those before it, so the search is causal.
+Each frame is compared with a running mean of those before it, so the search is causal. It is
+a chain of small decisions, each of which would make the host wait for a GPU. So a GPU only
+transforms the frames, all at once, and the host follows the chain.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,14 +58,12 @@ class _Scene:
 
 def search_shifts(detail: Tensor) -> Track:
     """Track frames (frame, channel, Y, X) whose noise has a variance of 1. Blank ones are zero."""
-    correlator = _Correlator(detail)
-    origin = detail.new_zeros(2)
+    correlator = _Correlator(detail.shape[2:])
+    origin = torch.zeros(2)
     track = Track(torch.zeros(len(detail), 2), torch.arange(len(detail)))
     recent: list[_Scene] = []  # a scene that a dark frame or a flash interrupted, and the present
-    for time, frame in enumerate(detail):
-        if not frame.any():
-            continue
-        spectrum = correlator.spectrum(frame)
+    for time, spectrum in _spectra(detail):
+        spectrum *= correlator.filter
         for scene in recent:
             match = correlator.match(spectrum, scene)
             if scene.accepts(match):
@@ -80,27 +81,37 @@ def search_shifts(detail: Tensor) -> Track:
     return track
 
 
+def _spectra(detail: Tensor) -> Iterable[tuple[int, Tensor]]:
+    """The index and spectrum, on the host, of each frame that is not blank."""
+    if detail.is_cpu:  # one at a time, which stays in the cache
+        return ((time, _spectrum(frame)) for time, frame in enumerate(detail) if frame.any())
+    spectra = _spectrum(detail).cpu()
+    has_data = detail.flatten(1).any(1).tolist()
+    return ((time, spectrum) for time, spectrum in enumerate(spectra) if has_data[time])
+
+
+def _spectrum(detail: Tensor) -> Tensor:
+    """With the contrast evened out, so that the background outvotes one bright object."""
+    power = window_means(detail.square(), CONTRAST_WINDOW)
+    return torch.fft.rfft2(detail / power.clamp(min=1).sqrt())
+
+
 class _Correlator:
-    def __init__(self, detail: Tensor) -> None:
-        height, width = self.shape = detail.shape[2:]
-        device = detail.device
-        self.row_frequencies = torch.fft.fftfreq(height, device=device)[:, None]
-        self.column_frequencies = torch.fft.rfftfreq(width, device=device)
+    def __init__(self, shape: torch.Size) -> None:
+        self.shape = shape
+        height, width = shape
+        self.row_frequencies = torch.fft.fftfreq(height)[:, None]
+        self.column_frequencies = torch.fft.rfftfreq(width)
         squared = self.row_frequencies**2 + self.column_frequencies**2
         self.filter = torch.exp(-((math.pi * SMOOTHING) ** 2) * squared)
         # The move that each place in a circular correlation stands for.
         self.row_moves = self.row_frequencies * height
-        self.column_moves = torch.fft.fftfreq(width, device=device) * width
+        self.column_moves = torch.fft.fftfreq(width) * width
         distance = torch.hypot(self.row_moves, self.column_moves)
         is_in_reach = self.row_moves.abs() <= FARTHEST_JUMP * height
         is_in_reach = is_in_reach & (self.column_moves.abs() <= FARTHEST_JUMP * width)
         self.margins = (MOVE_MARGIN * (1 + distance.clamp(min=1).log())).where(is_in_reach, 1e9)
         self.margins[0, 0] = 0
-
-    def spectrum(self, frame: Tensor) -> Tensor:
-        """With its contrast evened out, so that the background outvotes one bright object."""
-        power = window_means(frame.square(), CONTRAST_WINDOW)
-        return torch.fft.rfft2(frame / power.clamp(min=1).sqrt()) * self.filter
 
     def undo(self, spectrum: Tensor, shift: Tensor) -> Tensor:
         """The spectrum of a frame that is moved back by its shift."""

@@ -6,6 +6,7 @@ measured together with the frames that its pooling can reach.
 
 import math
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,9 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from photoncraft.device_thread import on_device
+from photoncraft.devices import is_out_of_memory
 from photoncraft.motion.fields import SPACING, node_shape, relative_to
 from photoncraft.motion.registration import Pyramid, Registration, joined, pyramid_of, register
 from photoncraft.progress import Progress, Task
+from photoncraft.transfers import upload
 
 BLOCK = 64  # frames
 MARGIN = 32  # frames on each side of a block: the reach of pooling
@@ -71,7 +75,7 @@ class MotionTracker:
     is_causal : bool
         Whether a frame's motion may depend only on it and the frames before.
     device : torch.device
-        Where the frames are compared.
+        Where the frames are compared. If a block does not fit there, the CPU takes over.
     """
 
     def __init__(
@@ -136,37 +140,46 @@ class MotionTracker:
             offset = -shifts[0]
         self._track = np.concatenate([self._track, shifts[shared : shared + BLOCK] + offset])
 
-    @torch.no_grad()
     def _measure(self, window: range) -> BlockMotion:
-        nodes = node_shape(self._frame_shape)
-        fields = torch.zeros(len(window), 2, *nodes)
-        is_steady = torch.zeros(len(window), dtype=torch.bool)
-        pyramid = self._pyramid(window)
-        if pyramid is not None:
-            for phase in range(min(self._lag, len(window))):
-                own = slice(phase, None, self._lag)
-                part = {binning: detail[own] for binning, detail in pyramid.items()}
-                fields[own], is_steady[own] = register(part, nodes, self._is_causal)
-        phases = torch.arange(len(window)) % self._lag
-        return BlockMotion(window, Registration(joined(fields, phases), is_steady))
+        try:
+            details = self._read_details(window)
+            return BlockMotion(window, on_device(self._device, self._register, details))
+        except RuntimeError as error:
+            if self._device.type == "cpu" or not is_out_of_memory(error):
+                raise
+        # A block's frames are compared with one another, so it cannot be made smaller.
+        message = "The GPU has too little memory to measure the motion, so the CPU does that part."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        self._device = torch.device("cpu")
+        self.release_frames()
+        return self._measure(window)
 
-    def _pyramid(self, window: range) -> Pyramid | None:
-        """None where there is nothing to follow."""
+    def _read_details(self, window: range) -> list[Pyramid | None]:
+        """Of each frame, or None where there is nothing to follow."""
         if min(self._frame_shape) < SMALLEST_SIDE:
-            return None
+            return [None] * len(window)
         known = self._details
         details = {time: known[time] if time in known else self._detail(time) for time in window}
         next_start = window.stop - (MARGIN if self._is_causal else 2 * MARGIN)
         is_last = window.stop == self.length and window.start > 0
         self._details = {} if is_last else {t: details[t] for t in window if t >= next_start}
-        example = next(filter(None, details.values()), None)
-        if example is None:
-            return None
-        blank = {binning: torch.zeros_like(detail) for binning, detail in example.items()}
-        return {
-            binning: torch.cat([(frame or blank)[binning] for frame in details.values()])
-            for binning in example
-        }
+        return list(details.values())
+
+    @torch.no_grad()
+    def _register(self, details: list[Pyramid | None]) -> Registration:
+        count = len(details)
+        nodes = node_shape(self._frame_shape)
+        fields = torch.zeros(count, 2, *nodes)
+        is_steady = torch.zeros(count, dtype=torch.bool)
+        pyramid = _stacked(details)
+        details.clear()  # they would double the memory
+        if pyramid is not None:
+            for phase in range(min(self._lag, count)):
+                own = slice(phase, None, self._lag)
+                part = {binning: detail[own] for binning, detail in pyramid.items()}
+                fields[own], is_steady[own] = register(part, nodes, self._is_causal)
+        phases = torch.arange(count) % self._lag
+        return Registration(joined(fields, phases), is_steady)
 
     def _detail(self, time: int) -> Pyramid | None:
         photons = self._read(time)
@@ -174,8 +187,22 @@ class MotionTracker:
             return None
         if len(photons) > MOST_PLANES:
             photons = np.stack([part.sum(0) for part in np.array_split(photons, MOST_PLANES)])
-        frame = torch.from_numpy(photons)[None].to(self._device)
+        return on_device(self._device, self._pyramid_of, photons)
+
+    def _pyramid_of(self, photons: np.ndarray) -> Pyramid:
+        frame = upload(torch.from_numpy(photons)[None], self._device)
         return pyramid_of(frame, _fine_binning(self._frame_shape))
+
+
+def _stacked(details: list[Pyramid | None]) -> Pyramid | None:
+    """One pyramid of all the frames, with zeros for the blank ones. None if all are blank."""
+    example = next(filter(None, details), None)
+    if example is None:
+        return None
+    blank = {binning: torch.zeros_like(detail) for binning, detail in example.items()}
+    return {
+        binning: torch.cat([(frame or blank)[binning] for frame in details]) for binning in example
+    }
 
 
 def _fine_binning(shape: Sequence[int]) -> int:

@@ -1,6 +1,6 @@
 """Rings along the sample's motion. The frame at their centre is never resampled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from photoncraft.data.regions import Region
 from photoncraft.motion.smoothing import window_means, window_sums
-from photoncraft.motion.tracker import MotionTracker
+from photoncraft.motion.tracker import BlockMotion
 from photoncraft.planes import binned
 from photoncraft.temporal.buffer import FrameBuffer
 from photoncraft.temporal.rings import LEAST_COUNT, RingOffsets, Rings
@@ -26,11 +26,13 @@ def aligned_rings(
     buffer: FrameBuffer,
     times: Sequence[int],
     offsets: RingOffsets,
-    tracker: MotionTracker | None,
+    motions: Mapping[int, BlockMotion],
     region: Region,
 ) -> Rings | None:
-    """As `FrameBuffer.rings`, along the motion that a tracker measures."""
-    moved = [tracker and _along_motion(buffer, time, offsets, tracker, region) for time in times]
+    """As `FrameBuffer.rings`, along the motion round each frame. With no motions, in place."""
+    if not motions:
+        return buffer.rings(times, offsets, region)
+    moved = [_along_motion(buffer, time, offsets, motions[time], region) for time in times]
     if not any(moved):
         return buffer.rings(times, offsets, region)
     if len(moved) == 1:
@@ -48,10 +50,9 @@ def aligned_rings(
 
 
 def _along_motion(
-    buffer: FrameBuffer, time: int, offsets: RingOffsets, tracker: MotionTracker, region: Region
+    buffer: FrameBuffer, time: int, offsets: RingOffsets, motion: BlockMotion, region: Region
 ) -> Rings | None:
     """One frame's rings. None if nothing has moved."""
-    motion = tracker.around(time)
     members = [
         [other for other in ring if other in motion.times] for ring in buffer.members(time, offsets)
     ]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from photoncraft.data.regions import WHOLE, Region
+from photoncraft.device_thread import on_device
 from photoncraft.motion.resampling import MovedMeans, moved_means
 from photoncraft.noise.photons import PreparedFrame
 from photoncraft.temporal.rings import RingOffsets, Rings
@@ -34,16 +35,19 @@ class FrameBuffer:
 
     def push(self, time: int, frame: PreparedFrame) -> None:
         """Take in the frame of this index."""
-        if not len(self._photons):
-            self._photons = _zeros((self.capacity, *frame.photons.shape), self.device)
-        slot = self._photons[time % self.capacity]
-        if slot.is_cpu:
-            # After a copy of their own torch's threads spin, and take a core from the kernels.
-            np.copyto(slot.numpy(), frame.photons)
-        else:
-            slot.copy_(upload(torch.from_numpy(frame.photons), self.device))
+        on_device(self.device, self._store, time % self.capacity, frame.photons)
         without_photons = frame._replace(photons=np.empty(0, "f4"))
         self._held[time % self.capacity] = _Held(time, without_photons)
+
+    def _store(self, index: int, photons: np.ndarray) -> None:
+        if not len(self._photons):
+            self._photons = _zeros((self.capacity, *photons.shape), self.device)
+        slot = self._photons[index]
+        if slot.is_cpu:
+            # After a copy of their own torch's threads spin, and take a core from the kernels.
+            np.copyto(slot.numpy(), photons)
+        else:
+            slot.copy_(upload(torch.from_numpy(photons), self.device))
 
     def holds(self, time: int) -> bool:
         """Whether this frame has been pushed and not yet replaced."""
@@ -90,7 +94,7 @@ class FrameBuffer:
                 members[index, ring, [other % self.capacity for other in others]] = 1
         if not members.any():
             return None
-        weights = torch.from_numpy(members).to(self.device)
+        weights = upload(torch.from_numpy(members), self.device)
         counts = weights.sum(2, keepdim=True)
         weights = weights / counts.clamp(min=1)
         photons = self._photons[..., *region]

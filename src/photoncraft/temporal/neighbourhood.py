@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from photoncraft.data.regions import Region
-from photoncraft.motion.tracker import MotionTracker
+from photoncraft.motion.tracker import BlockMotion, MotionTracker
 from photoncraft.noise.photons import PreparedFrame
 from photoncraft.temporal.alignment import aligned_rings
 from photoncraft.temporal.buffer import FrameBuffer
@@ -27,6 +27,7 @@ class Neighbourhood:
     ) -> None:
         self._reader = reader
         self.tracker = tracker
+        self._motions: dict[int, BlockMotion] = {}  # round the frames that are covered
         capacity = sum(extent(reader.offsets)) + batch_size
         self.buffer = FrameBuffer(min(capacity, len(reader.movie)), device)
 
@@ -36,11 +37,13 @@ class Neighbourhood:
         return range(max(times.start - before, 0), min(times.stop + after, len(self._reader.movie)))
 
     def cover(self, times: range, read: Read | None = None) -> None:
-        """Push whatever a batch of frames needs that the buffer does not hold."""
+        """Read and measure all that a batch of frames needs, so that `rings` only computes."""
         for time in self.needed_for(times):
             if not self.buffer.holds(time):
                 self.buffer.push(time, (read or self._reader.read)(time))
+        if self.tracker:
+            self._motions = {time: self.tracker.around(time) for time in times}
 
     def rings(self, times: range, region: Region) -> Rings | None:
         """The rings of frames that are covered."""
-        return aligned_rings(self.buffer, times, self._reader.offsets, self.tracker, region)
+        return aligned_rings(self.buffer, times, self._reader.offsets, self._motions, region)

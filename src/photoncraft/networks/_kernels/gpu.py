@@ -13,15 +13,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from photoncraft.devices import brief
 from photoncraft.networks import diffusion
 
 SELF_CHECK_TOLERANCE = 0.01  # relative; rounding stays far below it, and a wrong index far above
 WARM_UP_CALLS = 2  # they compile kernels, and make the handles and plans that a capture cannot
-LONGEST_REASON = 100  # characters of a library's own message
 
 TensorFunction = Callable[..., tuple[Tensor, ...]]
 
-_capturing = threading.Lock()  # torch allows one capture at a time in a process
+_capturing = threading.RLock()  # torch allows one capture at a time in a process
 
 
 @contextmanager
@@ -144,6 +144,10 @@ class Replayed:
         self._warm_up.calls += 1
         return outputs
 
+    def __del__(self) -> None:
+        with _capturing:  # any thread may drop a denoiser, and freeing a graph spoils a capture
+            self._recording = None
+
     def _try_to_record(self, tensors: Sequence[Tensor]) -> None:
         try:
             self._recording = _record(self._function, tensors)
@@ -153,5 +157,4 @@ class Replayed:
 
 
 def _warn(failure: str, error: Exception, consequence: str) -> None:
-    reason = str(error).partition("\n")[0][:LONGEST_REASON]
-    warnings.warn(f"{failure} ({reason}), so {consequence}.", RuntimeWarning, stacklevel=3)
+    warnings.warn(f"{failure} ({brief(error)}), so {consequence}.", RuntimeWarning, stacklevel=3)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from photoncraft.data.regions import WHOLE
 from photoncraft.data.stack import Movie
-from photoncraft.motion.tracker import BLOCK, MotionTracker
+from photoncraft.device_thread import on_device
+from photoncraft.motion.tracker import BLOCK, BlockMotion, MotionTracker
 from photoncraft.noise.model import NoiseModel
 from photoncraft.noise.photons import PhotonConversion, PreparedFrame
 from photoncraft.temporal.alignment import aligned_rings
@@ -144,10 +145,13 @@ class _Part:
             yield None
         copies: dict[int, Tensor] = {}  # the bursts of a still sample share their frames
         for time in filter(buffer.is_usable, times):
-            frames = self._frames(buffer, time, target_offsets, copies)
+            motion = self._tracker.around(time)
+            frames = on_device(self._device, _frames, buffer, time, motion, target_offsets, copies)
             if len(frames) < 2:
                 continue
-            rings = aligned_rings(buffer, [time], offsets, self._tracker, WHOLE)
+            rings = on_device(
+                self._device, aligned_rings, buffer, [time], offsets, {time: motion}, WHOLE
+            )
             noise = self.source.conversion.planes
             for first in range(0, len(noise), channels):
                 planes = slice(first, first + channels)
@@ -155,21 +159,23 @@ class _Part:
                 own_rings = rings and Rings(rings.means[planes], rings.counts[planes])
                 yield Burst(self.source, time, self.origin, noise[first], own_frames, own_rings)
 
-    def _frames(
-        self, buffer: FrameBuffer, time: int, target_offsets: list[int], copies: dict[int, Tensor]
-    ) -> list[Tensor]:
-        """The input, and the frames that its targets come from, moved to where it lies."""
-        motion = self._tracker.around(time)
-        others = [
-            other for other in buffer.members(time, [target_offsets])[0] if other in motion.times
-        ]
-        for member in (time, *others):
-            if member not in copies:
-                copies[member] = buffer.photons([member])[0].clone()
-        in_place = [copies[other] for other in others]
-        fields = motion.seen_from(time, others)
-        if fields is None:
-            return [copies[time], *in_place]
-        moved, inside = buffer.moved_means([[other] for other in others], fields)
-        # Where a frame has nothing to give, matching starts from the same place in it.
-        return [copies[time], *torch.stack(in_place).lerp(moved, inside)]
+
+def _frames(
+    buffer: FrameBuffer,
+    time: int,
+    motion: BlockMotion,
+    target_offsets: list[int],
+    copies: dict[int, Tensor],
+) -> list[Tensor]:
+    """The input, and the frames that its targets come from, moved to where it lies."""
+    others = [other for other in buffer.members(time, [target_offsets])[0] if other in motion.times]
+    for member in (time, *others):
+        if member not in copies:
+            copies[member] = buffer.photons([member])[0].clone()
+    in_place = [copies[other] for other in others]
+    fields = motion.seen_from(time, others)
+    if fields is None:
+        return [copies[time], *in_place]
+    moved, inside = buffer.moved_means([[other] for other in others], fields)
+    # Where a frame has nothing to give, matching starts from the same place in it.
+    return [copies[time], *torch.stack(in_place).lerp(moved, inside)]

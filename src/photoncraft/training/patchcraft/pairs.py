@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypedDict
@@ -12,6 +13,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from photoncraft.device_thread import on_device, stepped_on
 from photoncraft.devices import choose_device
 from photoncraft.errors import GuessedAxesWarning, InputError
 from photoncraft.files import PathLike
@@ -120,12 +122,14 @@ class Pairs:
     def inputs(self) -> np.ndarray:
         """The noisy crops in photons: (pair, Y, X), or (pair, 3, Y, X) for a colour model."""
         bursts = zip(self.crafters, self.crops, strict=True)
-        return _images([crafter.inputs(crops.corners) for crafter, crops in bursts])
+        return on_device(
+            self.device, _images, (crafter.inputs(crops.corners) for crafter, crops in bursts)
+        )
 
     @property
     def targets(self) -> np.ndarray:
         """The stitched targets, in the units and shape of `inputs`."""
-        return _images([crops.targets for crops in self.crops])
+        return on_device(self.device, _images, (crops.targets for crops in self.crops))
 
     @property
     def noise(self) -> list[NoiseModel]:
@@ -151,7 +155,9 @@ class Pairs:
 
     def pair(self, index: int) -> np.ndarray:
         """One pair's input and target, as (2, channels, Y, X)."""
-        burst, number = self.members[index]
+        return on_device(self.device, self._pair, *self.members[index])
+
+    def _pair(self, burst: int, number: int) -> np.ndarray:
         crops = self.crops[burst]
         noisy = self.crafters[burst].inputs(crops.corners[[number]])[0]
         return torch.stack([noisy, crops.targets[number]]).numpy(force=True)
@@ -176,8 +182,8 @@ class Pairs:
         return np.flatnonzero(is_own), corners[is_own]
 
 
-def _images(batches: list[Tensor]) -> np.ndarray:
-    return torch.cat(batches).squeeze(1).numpy(force=True)
+def _images(batches: Iterable[Tensor]) -> np.ndarray:
+    return torch.cat(list(batches)).squeeze(1).numpy(force=True)
 
 
 def craft_pairs(
@@ -284,8 +290,9 @@ def crafting(data: ArrayLike | list[ArrayLike], settings: RetrainSettings) -> Ta
     fewest_frames = min(len(source.movie) // source.lag for source in sources)
     length = settings.burst or search.burst_length(fewest_frames, model.pools_time)
     bursts = yield from _reading(sources, settings, model, crop, length, random)
-    crafters = _crafters(bursts, settings, crop, random)
-    crops, held_out = yield from _matching(crafters, settings.count, random)
+    device = bursts[0].frames[0].device
+    crafters = on_device(device, _crafters, bursts, settings, crop, random)
+    crops, held_out = yield from stepped_on(device, _matching(crafters, settings.count, random))
     record = PairRecord(
         recipe=settings.recipe,
         count=settings.count,

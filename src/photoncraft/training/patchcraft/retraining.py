@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from photoncraft.device_thread import on_device, stepped_on
 from photoncraft.devices import choose_device
 from photoncraft.errors import InputError
 from photoncraft.files import PathLike
@@ -209,10 +210,12 @@ class Retraining:
         s_min = pairs.s_min
         if settings.s_min is not None:
             s_min = float(max(settings.s_min, pairs.scores.min()))  # a card cannot hold infinity
-        device = None if settings.device == "auto" else choose_device(settings.device).torch
+        device = pairs.device if settings.device == "auto" else choose_device(settings.device).torch
         random = np.random.default_rng([settings.seed, 1])
-        self._sampler = PairSampler(pairs, s_min, self._start.pools_time, random, device)
-        self._estimator = self._start.estimator.copy().to(self._sampler.device)
+        self._sampler = on_device(
+            device, PairSampler, pairs, s_min, self._start.pools_time, random, device
+        )
+        self._estimator = on_device(device, lambda: self._start.estimator.copy().to(device))
         self._selection: Selection | None = None
         self._steps = 0
         self._seconds = 0.0
@@ -228,6 +231,9 @@ class Retraining:
             budget = Budget(self._settings.steps, self._settings.seconds)
         else:
             budget = Budget(seconds=seconds)
+        return stepped_on(self._sampler.device, self._training(budget, should_stop))
+
+    def _training(self, budget: Budget, should_stop: Callable[[], bool]) -> Task[Model]:
         selection = self._selection or (yield from self._preparing())
         self._selection = selection
         first_step = self._steps
