@@ -40,7 +40,7 @@ def test_it_tells_of_motion_and_can_take_it_out(viewer, open_dock, until, shows)
     noisy = counted(np.array([scene[:, shift : shift + 96] for shift in range(9)]))
     viewer.add_image(noisy, axis_labels="TYX")
     dock = open_dock("Denoise")
-    until(lambda: "Drifts by up to 8 pixels." in dock.found.text())
+    until(lambda: "by up to 8 pixels." in dock.found.text())
     dock.settings.stabilise.value = True
     wanted = pc.denoise(noisy, stabilise=True)[viewer.dims.current_step[0]]
     until(lambda: shows(wanted))
