@@ -41,11 +41,11 @@ def write_movie(path: Path, frames: int, side: int) -> None:
 def watch(action: Callable[[], object], is_done: Callable[[], object]) -> tuple[str, ...]:
     """Act, and wait. Give the time, and the longest gap between timer ticks by two clocks."""
     loop = QEventLoop()
-    ticks = []
+    ticks = [(time.perf_counter(), time.thread_time())]
 
     def tick() -> None:
         ticks.append((time.perf_counter(), time.thread_time()))
-        if len(ticks) == 1:
+        if len(ticks) == 2:
             action()
         elif is_done():
             loop.quit()
@@ -64,7 +64,7 @@ def measure(path: Path) -> None:
     """Go through a user's first minute."""
     viewer = napari.Viewer()
     viewer.window.resize(1440, 870)
-    raw = viewer.open(path, plugin=PLUGIN)
+    viewer.open(path, plugin=PLUGIN)
     started = time.perf_counter()
     watch(lambda: None, lambda: time.perf_counter() - started > 1)  # for the window to appear
     heading("Step", "Time", "Longest hold", "Of that, the GUI thread's own work")
@@ -81,19 +81,22 @@ def measure(path: Path) -> None:
 
     row("Measure the noise, load torch", *watch(lambda: None, lambda: dock.state.denoiser))
     row("Denoise the frame alone", *watch(lambda: None, is_drafted))
-    row("**First preview, from opening the dock**", f"{time.perf_counter() - started:.1f} s", "", "")
+    row(
+        "**First preview, from opening the dock**", f"{time.perf_counter() - started:.1f} s", "", ""
+    )
     row("Measure motion, and pool", *watch(lambda: None, is_whole))
-    row("**Final preview, from opening the dock**", f"{time.perf_counter() - started:.1f} s", "", "")
+    row(
+        "**Final preview, from opening the dock**", f"{time.perf_counter() - started:.1f} s", "", ""
+    )
     frame = viewer.dims.current_step[0]
     row("Next frame", *watch(lambda: viewer.dims.set_current_step(0, frame + 1), is_whole))
     row("Another strength", *watch(lambda: setattr(dock.settings.strength, "value", 2), is_whole))
     dock.part.first.value = frame
     dock.part.last.value = frame + 3
-
-    def is_added() -> bool:
-        return not dock.running.is_busy and len(viewer.layers) == 2 * len(raw)
-
-    row("Denoise four frames into layers", *watch(dock.run.native.click, is_added))
+    row(
+        "Denoise four frames into layers",
+        *watch(dock.run.native.click, lambda: not dock.is_running),
+    )
     viewer.close()
 
 

@@ -117,7 +117,7 @@ def run(viewer, until):
     def run(dock):
         until(lambda: dock.run.enabled)
         dock.run.native.click()
-        until(lambda: not dock.running.is_busy)
+        until(lambda: not dock.is_running)
         return list(dock.session.results[0].denoised.values())
 
     return run

@@ -9,10 +9,11 @@ import numpy as np
 from qtpy.QtCore import QTimer
 
 from photoncraft.data.stack import Stack
-from photoncraft.gui.docks.denoise.results import add_result
+from photoncraft.gui.docks.denoise.results import adding_result
 from photoncraft.gui.layer_data import layers_of
 from photoncraft.gui.state import session_of
 from photoncraft.gui.widgets.dock import PLUGIN, Dock
+from photoncraft.progress import finish
 
 if TYPE_CHECKING:
     from photoncraft.inference.denoiser import Denoiser
@@ -43,6 +44,6 @@ def launch(stacks: list[Stack], result: tuple[Denoiser, np.ndarray] | None = Non
     if result is not None:
         denoiser, values = result
         raw = session_of(viewer).raw_images()[-1]
-        add_result(viewer, raw, denoiser, denoiser.result(values))
+        finish(adding_result(viewer, raw, denoiser, denoiser.result(values)))
     open_docks(viewer)
     napari.run()

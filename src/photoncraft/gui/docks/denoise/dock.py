@@ -22,7 +22,7 @@ from photoncraft.gui.docks.denoise.batch_dialog import BatchDialog
 from photoncraft.gui.docks.denoise.command import NOISE_FILE, command_for
 from photoncraft.gui.docks.denoise.noise_panel import NoisePanel
 from photoncraft.gui.docks.denoise.preview import Preview
-from photoncraft.gui.docks.denoise.results import Finished, add_result, denoising
+from photoncraft.gui.docks.denoise.results import Finished, adding_result, denoising
 from photoncraft.gui.docks.denoise.selection_panel import SelectionPanel
 from photoncraft.gui.docks.denoise.settings_panel import SettingsPanel
 from photoncraft.gui.docks.denoise.state import DenoiseState
@@ -40,6 +40,7 @@ from photoncraft.gui.widgets.dock import PLUGIN, Dock
 from photoncraft.gui.widgets.progress_row import ProgressRow
 from photoncraft.gui.workers import Worker
 from photoncraft.inference.selection import EVERYTHING, Selection
+from photoncraft.progress import Task, finish
 
 if TYPE_CHECKING:
     from photoncraft.inference.denoiser import Denoiser
@@ -59,6 +60,7 @@ class DenoiseDock(Dock):
         self.running = Worker(self)
         self.preview = Preview(self, on_removed=lambda: self.soon(self._pause_preview))
         self._images: list[Composite] = []
+        self._adding: Task[None] | None = None
         self._running_on: Composite | None = None
         self._listened_to: Composite | None = None
         self._is_preview_paused = False
@@ -126,8 +128,15 @@ class DenoiseDock(Dock):
         self.listen(self.session.model_added, self._adopt)
         self.follow_theme(self.noise.plot)
 
+    @property
+    def is_running(self) -> bool:
+        """Whether a run has started whose layers are not all there yet."""
+        return self.running.is_busy or self._adding is not None
+
     def remove_overlays(self) -> None:
-        """Take the preview away."""
+        """Take the preview away. A result that is being added stays."""
+        if self._adding is not None:
+            finish(self._adding)
         self.preview.stop()
 
     def _layers_changed(self, event: Event) -> None:
@@ -193,7 +202,7 @@ class DenoiseDock(Dock):
             and any(noise.is_correlated for noise in measured.detector.noise)
         )
         self.offer.native.setVisible(can_gain and isinstance(self.state.settings.model, str))
-        self.run.enabled = denoiser is not None and not self.running.is_busy
+        self.run.enabled = denoiser is not None and not self.is_running
         self.copy.enabled = denoiser is not None
         if denoiser is not None:
             self.device.setText(str(denoiser.device))
@@ -274,11 +283,20 @@ class DenoiseDock(Dock):
     ) -> None:
         if not image.is_in(self.viewer):
             return
-        if image == self.state.image:
-            self._pause_preview()
-        add_result(self.viewer, image, denoiser, finished.result, selection)
         if finished.clipped:
             show_warning(f"{finished.clipped:,} pixels lay outside the output type's range.")
+        self._adding = adding_result(self.viewer, image, denoiser, finished.result, selection)
+        self._show_findings()
+        self._add_layer()
+
+    def _add_layer(self) -> None:
+        if self._adding is not None and next(self._adding, None) is not None:
+            self.soon(self._add_layer)
+            return
+        self._adding = None
+        if self._running_on == self.state.image:
+            self._pause_preview()
+        self._show_findings()
 
     def _copy_command(self) -> None:
         copy_text(command_for(self.state))

@@ -40,7 +40,8 @@ class Preview(QObject):
 
     def __init__(self, dock: Dock, on_removed: Callable[[], object]) -> None:
         super().__init__(dock)
-        self.is_current = False  # whether the screen shows the whole of the wanted view
+        self._is_whole = False  # whether the values in hand are the wanted view's, and final
+        self._undrawn: np.ndarray | None = None
         self._dock = dock
         self._on_removed = on_removed
         self._worker = Worker(self)
@@ -55,6 +56,11 @@ class Preview(QObject):
         dims = dock.viewer.dims.events
         for emitter in (dims.point, dims.ndisplay, dims.order):
             dock.listen(emitter, self._follow)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the screen shows the whole of the wanted view."""
+        return self._is_whole and self._undrawn is None
 
     def start(self, image: Composite, denoiser: Denoiser) -> None:
         """Preview with this denoiser. The last picture stays until the new one is there."""
@@ -72,8 +78,9 @@ class Preview(QObject):
         self._worker.cancel()
         self._denoiser = None
         self._kept = {}
+        self._undrawn = None
         self._wanted = None
-        self.is_current = False
+        self._is_whole = False
         self.status_changed.emit("")
 
     def stop(self) -> None:
@@ -85,8 +92,11 @@ class Preview(QObject):
         self._overlays = []
 
     def _remove_overlays(self) -> None:
-        for overlay in self._overlays:
-            overlay.remove()
+        self._undrawn = None
+        if any(overlay.layer is not None for overlay in self._overlays):
+            with self._dock.viewer.layers.batched_update():  # napari collects garbage after each
+                for overlay in self._overlays:
+                    overlay.remove()
 
     def _follow(self, _: object = None) -> None:
         viewer = self._dock.viewer
@@ -97,7 +107,7 @@ class Preview(QObject):
         if view == last:
             return
         self._wanted = view
-        self.is_current = False
+        self._is_whole = False
         if last is not None:
             self._direction = 1 if view.corner > last.corner else -1
         if view.is_slow or (last is not None and last.is_slow):
@@ -115,9 +125,9 @@ class Preview(QObject):
             self._remove_overlays()
             self.status_changed.emit("too large for this view")
             return
-        if wanted in self._kept and not self.is_current:
+        if wanted in self._kept and not self._is_whole:
             self._show(self._kept[wanted])
-            self.is_current = True
+            self._is_whole = True
             self.status_changed.emit("")
             self.completed.emit()
         missing = [view for view in self._upcoming(wanted, denoiser) if view not in self._kept]
@@ -152,7 +162,7 @@ class Preview(QObject):
         self.status_changed.emit("failed")
 
     def _show_progress(self, progress: Progress) -> None:
-        if self.is_current:
+        if self._is_whole:
             return
         share = f" {progress.fraction:.0%}" if progress.fraction else "…"
         self.status_changed.emit(progress.label.lower() + share)
@@ -160,9 +170,17 @@ class Preview(QObject):
             self._show(progress.detail)
 
     def _show(self, values: np.ndarray) -> None:
+        self._undrawn = values
+        self._draw()
+
+    def _draw(self) -> None:
+        """napari is slow to add a layer, so Qt gets a turn after each that is still missing."""
+        values = self._undrawn
         image = self._image
         denoiser = self._denoiser
-        if image is None or denoiser is None or not image.is_in(self._dock.viewer):
+        if values is None or image is None or denoiser is None:
+            return
+        if not image.is_in(self._dock.viewer):
             return
         if image.is_8_bit_rgb:
             values = values.clip(0, 255).round().astype("u1")
@@ -170,7 +188,12 @@ class Preview(QObject):
         shown = {}
         for channel, (raw, overlay) in enumerate(zip(image.layers, self._overlays, strict=True)):
             own = values if axis is None else np.asarray(channel_of(values, axis, channel))
+            if overlay.layer is None:
+                overlay.show(raw, own, attributes(raw, LOOK) | {"visible": False})
+                self._dock.soon(self._draw)
+                return
             shown[raw] = overlay.show(raw, own, attributes(raw, LOOK))
+        self._undrawn = None
         known = self._provenance
         if known is None or known.denoiser is not denoiser or known.denoised != shown:
             self._provenance = Provenance(NAME, image, shown, denoiser, is_preview=True)

@@ -16,7 +16,7 @@ from photoncraft.files import unchanged
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.layer_data import new_tag
 from photoncraft.gui.lazy_layers import channel_of, for_napari
-from photoncraft.gui.overlays import attributes, insert_layer, placement_of_part
+from photoncraft.gui.overlays import add_overlay, attributes, placement_of_part
 from photoncraft.gui.state import LOOK, Provenance, session_of
 from photoncraft.inference.selection import EVERYTHING, Selection, computing, selected_result
 from photoncraft.io.reading import read
@@ -62,14 +62,19 @@ def _in_type(result: Stack, dtype: np.dtype, frame_axes: list[int]) -> Finished:
     return Finished(replace(result, data=values), clipped)
 
 
-def add_result(
+def adding_result(
     viewer: ViewerModel,
     raw: Composite,
     denoiser: Denoiser,
     result: Stack,
     selection: Selection = EVERYTHING,
-) -> None:
-    """Add a layer for each raw one that was denoised, which lies over it and stands in for it."""
+) -> Task[None]:
+    """Add a layer for each raw one that was denoised, which lies over it and stands in for it.
+
+    This task belongs on the GUI thread. napari is slow to add a layer, so it pauses after each.
+    Until all are there, they are hidden overlays, which no dock takes for an image.
+    """
+    session = session_of(viewer)
     _restore_calibration(viewer, raw, result)
     name = f"{raw.name} denoised"
     tag = new_tag(replace(result, name=name))
@@ -87,13 +92,19 @@ def add_result(
             rgb=layer.rgb,
             metadata=tag.metadata(),
             cache=False,
+            visible=False,
             **placement_of_part(raw, layer, indices),
             **attributes(layer, LOOK),
         )
-        insert_layer(viewer, denoised[layer])
+        add_overlay(viewer, denoised[layer])
+        yield Progress("Adding layers", channel + 1, len(raw.layers))
+    for layer in denoised.values():
+        session.overlays.discard(layer)
+    if not all(layer in viewer.layers for layer in (*raw.layers, *denoised.values())):
+        return
     viewer.layers.selection = list(denoised.values())  # ready for Save Selected Layers
     provenance = Provenance(name, raw, denoised, denoiser, result.data, selection)
-    session_of(viewer).add_result(provenance)
+    session.add_result(provenance)
     _move_into(viewer, next(iter(denoised.values())))
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -45,8 +46,8 @@ class TaskRunner(Protocol):
     def start(
         self,
         task: Task[Result],
-        on_result: Callable[[Result], object],
-        on_error: Callable[[str], object],
+        on_result: Callable[[Result], object] = ...,
+        on_error: Callable[[str], object] = ...,
     ) -> None:
         """Run a task in place of the last."""
 
@@ -161,13 +162,14 @@ class DenoiseState:
         if self.image is not None:
             task = _measuring(self._session.snapshot(self.image), self.settings)
             self._measuring.start(task, self._on_measured, self._on_problem)
+            self._resolving.start(_importing())
 
     def describe_motion(self, position: Position) -> None:
         """Find out how the sample moves round a position, unless that is known."""
         if self.denoiser is not None and not self.motion and not self._is_motion_asked:
             self._is_motion_asked = True
             task = _describing_motion(self.denoiser, position)
-            self._tracking.start(task, self._on_motion, lambda _: self._on_motion(""))
+            self._tracking.start(task, self._on_motion)
 
     def _on_motion(self, sentence: str) -> None:
         self.motion = sentence
@@ -236,6 +238,12 @@ def _measuring(snapshot: Snapshot, settings: DenoiseSettings) -> Task[Measured]:
     yield Progress("Measuring the noise", 0, 0)
     stack, layout = snapshot.resolved()
     return Measured(stack, layout, characterise(stack, layout, replace(settings, noise=None)))
+
+
+def _importing() -> Task[None]:
+    """torch takes seconds to import, which can pass while the noise is measured."""
+    yield Progress("Loading torch", 0, 0)
+    import_module("photoncraft.inference.denoiser")
 
 
 def _resolving(
