@@ -52,9 +52,10 @@ def joined(channels: Sequence[IndexableArray], axis: int) -> LazyArray:
     shape = np.insert(first.shape, axis, len(channels)).tolist()
 
     def fetch(index: tuple[int, ...]) -> np.ndarray:
-        key = list(full_key(index, whole))
-        channel = key.pop(axis)
-        return np.asarray(channels[channel][tuple(key)])
+        key = full_key(index, whole)
+        channel = key[axis]
+        assert isinstance(channel, int)
+        return np.asarray(channels[channel][(*key[:axis], *key[axis + 1 :])])
 
     dtype = np.result_type(*(channel.dtype for channel in channels))
     return LazyArray(shape, dtype, whole, fetch)

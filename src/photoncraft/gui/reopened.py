@@ -11,6 +11,7 @@ import numpy as np
 
 from photoncraft.data.stack import Stack
 from photoncraft.errors import InputError
+from photoncraft.files import PathLike
 from photoncraft.gui import preferences
 from photoncraft.gui.snapshot import Snapshot
 from photoncraft.inference.selection import Selection, selected_result
@@ -79,7 +80,8 @@ def _settings(record: dict[str, Any], models: Sequence[Model]) -> DenoiseSetting
 def _model(card: dict[str, str], retrained: Sequence[Model]) -> Model | str:
     """The model with these weights if it is at hand, else the nearest that is shipped."""
     shipped = card["name"] if card["name"] in SHIPPED else DEFAULT_MODEL
-    for source in (shipped, *retrained, *preferences.recent_models()):
+    sources: list[PathLike | Model] = [shipped, *retrained, *preferences.recent_models()]
+    for source in sources:
         with suppress(InputError):
             model = load_model(source)
             if model.weights_hash == card["sha256"]:

@@ -121,12 +121,12 @@ class Session:
         """Show one in place of the other: additive layers, and volumes, would add up."""
         others = self.versions_of(raw)
         denoised.visible = any(other.visible for other in others)
-        for other in reversed(others):  # the raw one last, since hiding a preview shows it
+        self._raw_of[denoised] = raw
+        for other in others:
             other.visible = False
         for name in LOOK:
             setattr(denoised, name, getattr(raw, name))
         link_layers([raw, denoised], LOOK)
-        self._raw_of[denoised] = raw
         for layer in (raw, denoised):
             layer.events.visible.connect(self._keep_preview_alone)
 

@@ -12,7 +12,7 @@ from photoncraft.batch.summary import Outcome, table, totals
 from photoncraft.errors import is_bug
 from photoncraft.gui.docks.denoise.settings_panel import POOLS
 from photoncraft.gui.docks.denoise.state import OUTPUT_TYPES, DenoiseState, usable
-from photoncraft.gui.widgets.controls import button, form, native, text
+from photoncraft.gui.widgets.controls import Part, button, form, native, text
 from photoncraft.gui.widgets.progress_row import ProgressRow
 from photoncraft.gui.workers import Worker, report_error
 from photoncraft.progress import Progress, Task
@@ -92,15 +92,16 @@ class BatchDialog(QDialog):
         self._show_settings()
 
     def _lay_out(self) -> None:
-        fields = {
+        fields: dict[str, Part] = {
             "Input folder": self.source,
             "Output folder": self.target,
             "Format": self.format,
             "From the dock": self.settings,
         }
-        parts = [form(fields), self.shared, self.report, self.start, ProgressRow(self._worker)]
+        parts: list[Part] = [form(fields), self.shared, self.report, self.start]
+        parts += [ProgressRow(self._worker), self.summary, self.table]
         layout = QVBoxLayout(self)
-        for part in (*parts, self.summary, self.table):
+        for part in parts:
             layout.addWidget(native(part))
         self.resize(760, 480)
 

@@ -58,7 +58,7 @@ class DenoiseDock(Dock):
         super().__init__(napari_viewer)
         self.state = DenoiseState(self.session, partial(Worker, self))
         self.running = Worker(self)
-        self.preview = Preview(self, on_removed=lambda: self.soon(self._pause_preview))
+        self.preview = Preview(self, on_removed=self._pause_preview)
         self._images: list[Composite] = []
         self._adding: Task[None] | None = None
         self._running_on: Composite | None = None

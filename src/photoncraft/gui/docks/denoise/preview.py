@@ -67,7 +67,9 @@ class Preview(QObject):
         if image != self._image:
             self.stop()
             titles = _titles(image)
-            self._overlays = [ViewOverlay(self._dock, title, self._on_removed) for title in titles]
+            self._overlays = [
+                ViewOverlay(self._dock, title, self._layer_removed) for title in titles
+            ]
         self.suspend()
         self._image = image
         self._denoiser = denoiser
@@ -97,6 +99,14 @@ class Preview(QObject):
             with self._dock.viewer.layers.batched_update():  # napari collects garbage after each
                 for overlay in self._overlays:
                     overlay.remove()
+
+    def _layer_removed(self) -> None:
+        self._dock.soon(self._report_removal)
+
+    def _report_removal(self) -> None:
+        """Unless another image has been chosen since."""
+        if self._provenance is not None and self._provenance not in self._dock.session.results:
+            self._on_removed()
 
     def _follow(self, _: object = None) -> None:
         viewer = self._dock.viewer

@@ -7,7 +7,7 @@ from magicgui import widgets
 from qtpy.QtWidgets import QWidget
 
 from photoncraft.gui.docks.denoise.state import OUTPUT_TYPES, DenoiseState
-from photoncraft.gui.widgets.controls import button, column, form, row, set_quietly, text
+from photoncraft.gui.widgets.controls import Part, button, column, form, row, set_quietly, text
 from photoncraft.gui.widgets.dock import Dock
 from photoncraft.gui.widgets.model_picker import ModelPicker
 
@@ -51,7 +51,7 @@ class SettingsPanel(QWidget):
             "Defaults", "Put every setting back as it came.", state.restore_defaults
         )
         self.defaults.max_width = 80
-        controls = {
+        controls: dict[str, Part] = {
             LABELS["model"]: self.model.box,
             LABELS["strength"]: self.strength,
             LABELS["pool"]: self.pool,

@@ -80,7 +80,7 @@ class DenoiseState:
         self._resolving = new_runner()
         self._tracking = new_runner()
         self._is_motion_asked = False  # of this denoiser
-        self._detector: Detector | None = None  # under the known noise, if there is any
+        self._last: Denoiser | None = None  # while its detector and motion still hold
         self.image: Composite | None = None
         self.measured: Measured | None = None
         self.denoiser: Denoiser | None = None
@@ -127,7 +127,7 @@ class DenoiseState:
         self.settings = settings
         self._remember()
         if settings.noise != before.noise:
-            self._detector = None
+            self._last = None
         if settings.align != before.align:
             self.motion = ""
         if settings.axes != before.axes or settings.dark is not before.dark:
@@ -155,7 +155,7 @@ class DenoiseState:
         self.measured = None
         self.motion = ""
         self.problem = ""
-        self._detector = None
+        self._last = None
         self._measuring.cancel()
         self._resolve()
         self.measured_changed.emit()
@@ -191,14 +191,13 @@ class DenoiseState:
         self._is_motion_asked = False
         if self.measured is not None:
             self.problem = ""
-            detector = self.measured.detector if self.settings.noise is None else self._detector
-            task = _resolving(self.measured, self.settings, detector)
+            task = _resolving(self.measured, self.settings, self._last)
             self._resolving.start(task, self._on_resolved, self._on_problem)
         self.denoiser_changed.emit()
 
     def _on_resolved(self, denoiser: Denoiser) -> None:
         self.denoiser = denoiser
-        self._detector = denoiser.detector
+        self._last = denoiser
         self.denoiser_changed.emit()
 
     def _on_problem(self, words: str) -> None:
@@ -247,12 +246,15 @@ def _importing() -> Task[None]:
 
 
 def _resolving(
-    measured: Measured, settings: DenoiseSettings, detector: Detector | None
+    measured: Measured, settings: DenoiseSettings, last: Denoiser | None
 ) -> Task[Denoiser]:
     yield Progress("Loading the model", 0, 0)
     from photoncraft.inference.denoiser import Denoiser
 
     settings = replace(usable(settings), axes=measured.layout.axes)
+    if last is not None:
+        return last.with_settings(settings)
+    detector = measured.detector if settings.noise is None else None
     return Denoiser.from_settings(measured.stack, settings, detector)
 
 

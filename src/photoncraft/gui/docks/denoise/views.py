@@ -119,7 +119,7 @@ def _drafting(
     drafter = denoiser
     if is_pending:
         alone = replace(denoiser.settings, pool="none", align=False, stabilise=False)
-        drafter = denoiser.from_settings(denoiser.stack, alone, denoiser.detector)
+        drafter = denoiser.with_settings(alone)
     region = first or WHOLE
     for position in positions:
         frame = _raw_frame(denoiser, position)
