@@ -1,4 +1,4 @@
-"""Peak memory and time against a stack's length, from the command line and in napari. Linux only."""
+"""Peak memory and time against a stack's length, for commands and in napari. Linux only."""
 
 import os
 import subprocess
@@ -13,7 +13,9 @@ import photoncraft as pc
 from photoncraft.data.lazy import LazyArray
 
 IN_NAPARI = """
-import sys, time, types, napari, psutil
+import os, sys, time, types
+os.environ["NAPARI_CONFIG"] = ""
+import napari, psutil
 from qtpy.QtWidgets import QApplication, QFileDialog
 
 def until(condition):
@@ -26,21 +28,22 @@ viewer = napari.Viewer()
 viewer.open(source, plugin="napari-photoncraft")
 dock = viewer.window.add_plugin_dock_widget("napari-photoncraft", job.capitalize())[1]
 if job == "denoise":  # as on a machine whose memory the result would not fit
-    psutil.virtual_memory = lambda: types.SimpleNamespace(available=0)
+    psutil.virtual_memory = lambda: types.SimpleNamespace(available=0, total=2**34)
     QFileDialog.getSaveFileName = lambda *_: (target, "")
     until(lambda: dock.run.enabled)
     dock.run.native.click()
-    until(lambda: viewer.layers[-1].name.endswith("denoised"))
+    until(lambda: not dock.is_running)
 else:
-    dock.find_matches.native.click()
+    dock.setup.find_matches.native.click()
     until(lambda: dock.train.enabled)
     dock.seconds.value = 2
     dock.train.native.click()
-    until(dock.verdict.text)
+    until(lambda: dock.state.outcome)
 """
 
 
 def write_movie(path: Path, frames: int, side: int, dtype: str) -> None:
+    """Write a still scene under fresh noise, a frame at a time."""
     wave = 1 + np.sin(np.arange(side) / 9)
     light = 0.5 + 3 * np.outer(wave, wave)
     planes = LazyArray(
@@ -59,27 +62,16 @@ def cost(*arguments: object) -> tuple[float, float]:
 
 
 def against_length(folder: Path, side: int) -> None:
-    source, command = folder / "in.tif", ("-m", "photoncraft")
+    """Each job on 300 and on 3,000 frames."""
+    source = folder / "in.tif"
+    result = folder / "out.tif"
+    model = folder / "model.safetensors"
+    denoise = ("-m", "photoncraft", "denoise", source, "--overwrite")
+    retrain = ("-m", "photoncraft", "retrain", source, "--overwrite")
     jobs = {
-        "Denoise, command line": (
-            *command,
-            "denoise",
-            source,
-            "-o",
-            folder / "out.tif",
-            "--overwrite",
-        ),
-        "Retrain, command line": (
-            *command,
-            "retrain",
-            source,
-            "-o",
-            folder / "m.safetensors",
-            "--steps",
-            10,
-            "--overwrite",
-        ),
-        "Denoise, napari": ("-c", IN_NAPARI, "denoise", source, folder / "out.tif"),
+        "Denoise, command line": (*denoise, "-o", result),
+        "Retrain, command line": (*retrain, "-o", model, "--steps", 10),
+        "Denoise, napari": ("-c", IN_NAPARI, "denoise", source, result),
         "Retrain, napari": ("-c", IN_NAPARI, "retrain", source, ""),
     }
     costs = []
@@ -97,7 +89,9 @@ def against_length(folder: Path, side: int) -> None:
 
 
 def past_4_gb(folder: Path) -> None:
-    source, target = folder / "in.ome.tif", folder / "out.ome.tif"
+    """Denoise a file that needs BigTIFF."""
+    source = folder / "in.ome.tif"
+    target = folder / "out.ome.tif"
     write_movie(source, 2080, 512, "f8")
     megabytes, taken = cost(
         "-m", "photoncraft", "denoise", source, "-o", target, "--dtype", "input"
@@ -120,6 +114,7 @@ if __name__ == "__main__":
     )
     arguments = options.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        past_4_gb(Path(scratch)) if arguments.large else against_length(
-            Path(scratch), arguments.side
-        )
+        if arguments.large:
+            past_4_gb(Path(scratch))
+        else:
+            against_length(Path(scratch), arguments.side)

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
+
+if sys.platform == "win32":
+    # After a Qt that brings an old C++ runtime, torch fails to load (pytorch/pytorch#166628).
+    import torch  # noqa: F401
 
 import napari
 import numpy as np

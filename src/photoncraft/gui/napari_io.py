@@ -63,7 +63,11 @@ def _read_layers(path: str) -> list[LayerData]:
     notes = dict.fromkeys(note for stack in stacks for note in stack.notes)
     if notes:
         show_warning(f"{Path(path).name}: {'; '.join(notes)}.")
-    return [layer for stack in stacks for layer in layers_of(stack)]
+    *others, last = map(layers_of, stacks)
+    hidden = [layer for layers in others for layer in layers]  # or composites would add up
+    return [
+        (data, {**arguments, "visible": False}, kind) for data, arguments, kind in hidden
+    ] + last
 
 
 def write_image(path: str, data: IndexableArray, state: Arguments) -> list[str]:

@@ -15,6 +15,7 @@ from napari.utils.events import Event
 from napari.utils.notifications import show_info, show_warning
 from qtpy.QtCore import Qt
 
+from photoncraft.doctor import idle_gpu_advice
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.denoise import findings
 from photoncraft.gui.docks.denoise.axes_row import AxesRow
@@ -38,11 +39,12 @@ from photoncraft.gui.widgets.controls import (
 )
 from photoncraft.gui.widgets.dock import PLUGIN, Dock
 from photoncraft.gui.widgets.progress_row import ProgressRow
-from photoncraft.gui.workers import Worker
+from photoncraft.gui.workers import Worker, once
 from photoncraft.inference.selection import EVERYTHING, Selection
 from photoncraft.progress import Task, finish
 
 if TYPE_CHECKING:
+    from photoncraft.devices import Device
     from photoncraft.inference.denoiser import Denoiser
     from photoncraft.networks.model import Model
 
@@ -64,7 +66,7 @@ class DenoiseDock(Dock):
         self._running_on: Composite | None = None
         self._listened_to: Composite | None = None
         self._is_preview_paused = False
-        self._told_fallback = ""
+        self._advising = Worker(self)
         self.noise = NoisePanel(self.state)
         self.settings = SettingsPanel(self, self.state)
         self.batch = BatchDialog(self, self.state)
@@ -100,6 +102,8 @@ class DenoiseDock(Dock):
         self.preview_status = text()
         self.device = text()
         self.device.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.advice = text()
+        self.advice.hide()
         self.run = button("Denoise stack", "Denoise every frame into new layers.", self._run)
         self.progress = ProgressRow(self.running)
         self.folder = button(
@@ -109,10 +113,10 @@ class DenoiseDock(Dock):
             "Copy as command", "Copy the command line for these settings.", self._copy_command
         )
         preview = row(self.live, self.preview_status, self.device)
-        return [preview, self.run, self.progress, row(self.folder, self.copy)]
+        return [preview, self.advice, self.run, self.progress, row(self.folder, self.copy)]
 
     def _connect(self) -> None:
-        self.image.changed.connect(self.state.choose_image)
+        self.image.changed.connect(self._pick)
         self.axes.chosen.connect(self.state.choose_axes)
         self.live.changed.connect(self._update_preview)
         self.preview.status_changed.connect(self.preview_status.setText)
@@ -165,6 +169,14 @@ class DenoiseDock(Dock):
             self.state.choose_image(chosen)
         self._show_findings()
 
+    def _pick(self, image: Composite) -> None:
+        """Show an image that the user picks, if it is wholly hidden."""
+        self.state.choose_image(image)
+        versions = [version for raw in image.layers for version in self.session.versions_of(raw)]
+        if not any(version.visible for version in versions):
+            for layer in image.layers:
+                layer.visible = True
+
     def _follow_image(self) -> None:
         for layer in self._listened_to.layers if self._listened_to else ():
             self.stop_listening(layer.events.data, self._data_changed)
@@ -205,11 +217,15 @@ class DenoiseDock(Dock):
         self.run.enabled = denoiser is not None and not self.is_running
         self.copy.enabled = denoiser is not None
         if denoiser is not None:
-            self.device.setText(str(denoiser.device))
-        fallback = denoiser.device.fallback if denoiser else ""
-        if fallback and fallback != self._told_fallback:
-            self._told_fallback = fallback
-            show_warning(fallback)
+            self._show_device(denoiser.device)
+
+    def _show_device(self, device: Device) -> None:
+        if str(device) == self.device.text():
+            return
+        self.device.setText(str(device))
+        if device.fallback:
+            show_warning(device.fallback)
+        self._advising.start(once(idle_gpu_advice), partial(show_text, self.advice))
 
     def _name_run(self) -> None:
         is_whole = self.state.selection == EVERYTHING
