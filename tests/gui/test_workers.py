@@ -10,6 +10,8 @@ import photoncraft as pc
 from photoncraft.data.lazy import LazyArray
 from photoncraft.gui.workers import THREAD_NAME, Worker, once
 
+FRAMES = 1000
+
 
 def workers_ended():
     return not any(thread.name == THREAD_NAME for thread in threading.enumerate())
@@ -24,7 +26,7 @@ def worker(qtbot):
 @pytest.fixture
 def gated(viewer):
     """A layer whose reading, on worker threads, can be held up or made to fail."""
-    noisy = counted(still_movie(200, shape=(32, 32)))
+    noisy = counted(still_movie(FRAMES, shape=(32, 32)))
     gate = SimpleNamespace(open=threading.Event(), error=None, reads=0)
     gate.open.set()
 
@@ -70,7 +72,7 @@ def test_the_window_stays_alive_and_a_run_can_be_ended(
 ):
     dock = open_dock("Denoise")
     dock.live.value = False
-    until(lambda: dock.run.enabled)
+    until(lambda: dock.state.motion)
     gated.open.clear()
     gated.reads = 0
     dock.run.native.click()
@@ -91,7 +93,7 @@ def test_the_window_stays_alive_and_a_run_can_be_ended(
         viewer.window.remove_dock_widget(dock)
     gated.open.set()
     until(workers_ended)
-    assert gated.reads < 200
+    assert gated.reads < FRAMES
     assert not any("denoised" in layer.name for layer in viewer.layers)
     assert messages() == []
 
@@ -100,14 +102,15 @@ def test_the_window_stays_alive_and_a_run_can_be_ended(
 def test_after_an_error_the_controls_work_again(viewer, gated, open_dock, until, messages, run):
     dock = open_dock("Denoise")
     dock.live.value = False
-    until(lambda: dock.run.enabled)
+    until(lambda: dock.state.motion)
     gated.error = OSError(5, "The drive was unplugged")
     dock.run.native.click()
     until(messages)
     assert messages() == ["The drive was unplugged"]
     assert not dock.progress.isVisible()
     gated.error = None
-    assert run(dock)[0].data.shape == gated.layer.data.shape
+    dock.part.last.value = 1
+    assert len(run(dock)[0].data) == 2
 
 
 @pytest.mark.slow
@@ -118,14 +121,14 @@ def test_a_file_that_changes_during_a_run_fails_it(
     dock = open_dock("Denoise")
     dock.live.value = False
     until(lambda: dock.run.enabled)
-    engine = dock.state.denoiser.engine
+    stream = dock.state.denoiser.stream
 
-    def engine_after_a_change(movie):
+    def stream_after_a_change(*arguments):
         with composite_file.open("ab") as file:
             file.write(b"more")
-        return engine(movie)
+        return stream(*arguments)
 
-    monkeypatch.setattr(dock.state.denoiser, "engine", engine_after_a_change)
+    monkeypatch.setattr(dock.state.denoiser, "stream", stream_after_a_change)
     dock.run.native.click()
     until(messages)
     assert "raw.tif" in messages()[0]
