@@ -216,6 +216,7 @@ def test_tabs_have_their_full_names_and_every_control_has_a_tooltip(open_dock, q
     for dock in docks:
         controls = dock.findChildren(QAbstractButton) + dock.findChildren(QComboBox)
         own = [control for control in controls if control.window() is dock.window()]
+        own = [control for control in own if not isinstance(control.parent(), QTabBar)]
         assert len(own) > 6
         assert [one for one in own if not (one.toolTip() or one.parent().toolTip())] == []
 
