@@ -171,6 +171,8 @@ def test_known_cameras_and_json(tmp_path):
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         path.write_text(text + "\r\n", encoding)
         assert load_noise(path) == [noise]
+    path.write_text('{"gain": 2, "lag": 3.0}')
+    assert repr(load_noise(path)[0].lag) == "3"
     for bad in (
         "",
         "[1]",

@@ -4,13 +4,15 @@ Thresholds with no derivation beside them are empirical. The simulated detectors
 and the real fields of FMD (Zhang et al. 2019) are what holds them in place.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from photoncraft.noise.sampling import BLOCK, FINEST, OFF_AXIS, RADIUS, Sample, block_power, blocks
-from photoncraft.noise.spectrum import COARSE, around, noise_spectrum, sparse_spectrum
+from photoncraft.noise.scene import ROUNDING, Candidates, Evidence
+from photoncraft.noise.shape import CORNER, FLAT, LOWER, NEARLY_FLAT, Shape
+from photoncraft.noise.spectrum import COARSE, WHITE, around, noise_spectrum, sparse_spectrum
 from photoncraft.noise.transfer_curve import TINY, Blocks, Points, TransferCurve, binned, fit_curve
 
 MIDDLE = (RADIUS > 2) & (RADIUS < 6) & OFF_AXIS
@@ -28,12 +30,14 @@ SURELY_STANDS_OUT = 12  # standard errors of a block's level: likewise
 # Step 2: the curve.
 BENT = 0.12  # the misfit, in the brightest bins, that shows a floor to have bent the curve
 BRIGHTEST_BINS = 8
+MOST_RAISED = 1.2  # the factor that lowering the zero to a floor may add to a typical variance
 LEAST_EXPECTED = 0.01  # of the mean variance: keeps blocks near zero from taking all the weight
 
 # Step 3: the spectrum.
 MOSTLY_SPARSE = 0.8  # of the blocks
 DIM_QUANTILE = 0.7  # of sparse blocks: brighter ones may hold a scene
 ENLARGED = 40  # the mean power over the finest band's, in an image that was interpolated
+SMOOTHED = 4  # likewise, where that band holds little but the rounding to whole numbers
 
 # Step 4: one pixel's variance.
 CORRELATED = 1.1  # the mean power over the fitted band's
@@ -42,6 +46,10 @@ DARK_QUANTILE = 0.3
 BRIGHT_QUANTILE = 0.85
 WHITER = 0.9  # bright blocks' mean power over dark ones', under which their noise differs
 WHITER_IN_STILL = 0.6  # the scene makes a still's spectra less sure
+
+# Step 5: a scene that fills the field.
+SHARP = 6  # a block's power just outside the finest band, over that next to the corner
+MOST_CANDIDATES = 8000  # blocks
 
 
 class Fit(NamedTuple):
@@ -89,6 +97,14 @@ class _BandFit(NamedTuple):
         return np.maximum(self.curve.variance(level), least)
 
 
+class _Behind(NamedTuple):
+    """The noise behind a scene that fills the field."""
+
+    band: np.ndarray  # where it can be measured
+    spectrum: np.ndarray
+    share: float = 1.0  # of that band's power
+
+
 def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: float) -> Fit:
     """Measure the noise of a sample whose values run from `floor` over `span`.
 
@@ -96,14 +112,24 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
     2. Fit a transfer curve to the band that holds least of the scene.
     3. Measure the other frequencies, relative to that band.
     4. Join the two into the curve of one pixel's variance.
+    5. If that spectrum proves to be a scene that fills the field, measure the noise behind it.
     """
     survey = _survey(sample, saturation, floor)
     fit = _fit_band(survey, FINEST, floor, span)
     spectrum = _spectrum(survey, fit)
-    if spectrum.mean() >= ENLARGED:  # too little noise is left in the finest band to go by
+    is_rounding = np.median(fit.points.variance) < ROUNDING * sample.step**2
+    # Enlarging or smoothing can leave too little noise in the finest band to go by.
+    if spectrum.mean() >= (SMOOTHED if is_rounding else ENLARGED):
         fit = _fit_band(survey, MIDDLE, floor, span)
         spectrum = _spectrum(survey, fit)
     curve, spectrum = _pixel_curve(survey, fit, spectrum)
+    behind = _noise_behind_scene(sample, survey, fit, spectrum)
+    if behind is not None:
+        if behind.band is CORNER:
+            survey = _without_sharp_blocks(survey)
+        fit = _fit_band(survey, behind.band, floor, span)
+        spectrum = behind.spectrum / behind.spectrum[behind.band].mean()
+        curve = fit.curve._replace(gain=fit.curve.gain * spectrum.mean() * behind.share)
     level = fit.points.level
     ratio = curve.variance(level).clip(0) / np.maximum(fit.curve.variance(level), TINY)
     points = fit.points._replace(variance=fit.points.variance * ratio)
@@ -179,8 +205,16 @@ def _fit_band(survey: _Survey, band: np.ndarray, floor: float, span: float) -> _
             curve = fit_curve(upper, span)
             is_clipped = True
     if is_clipped:
-        curve = curve._replace(zero=min(curve.zero, floor))
+        curve = _reaching(floor, curve, points.level.mean())
     return _BandFit(band, curve, points, chosen)
+
+
+def _reaching(floor: float, curve: TransferCurve, typical_level: float) -> TransferCurve:
+    """A curve whose zero is no higher than the floor, and that says much the same elsewhere."""
+    if curve.zero <= floor or typical_level <= curve.zero:
+        return curve._replace(zero=min(curve.zero, floor))
+    steepest = MOST_RAISED * curve.gain * (typical_level - curve.zero) / (typical_level - floor)
+    return TransferCurve(min(curve.gain, steepest), floor)
 
 
 def _spectrum(survey: _Survey, fit: _BandFit) -> np.ndarray:
@@ -230,3 +264,59 @@ def _ends_of_range(survey: _Survey, chosen: np.ndarray) -> tuple[np.ndarray, np.
     low, high = np.quantile(survey.brightness[chosen], [DARK_QUANTILE, BRIGHT_QUANTILE])
     holds_no_spot = survey.level <= low + 4 * survey.level_error
     return chosen & (survey.brightness <= low) & holds_no_spot, chosen & (survey.brightness >= high)
+
+
+def _noise_behind_scene(
+    sample: Sample, survey: _Survey, fit: _BandFit, spectrum: np.ndarray
+) -> _Behind | None:
+    """None where the measured spectrum is the noise's own."""
+    lit = fit.chosen & survey.power[..., CORNER].any(axis=-1)
+    if lit.sum() < FEWEST_BLOCKS:
+        return None
+    is_white = (spectrum == 1).all()
+    if survey.is_scattered:  # calm blocks are only those that the photons missed
+        return None if is_white or Shape.of(spectrum).may_be_filtered else _Behind(CORNER, WHITE)
+    evidence = Evidence(_candidates(lit, sample, survey, fit), len(sample.frames))
+    if is_white and evidence.shape.shoulder < NEARLY_FLAT:
+        return _Behind(CORNER, WHITE) if _leaks(survey, fit) else None
+    corner = np.median(survey.power[..., CORNER].mean(-1)[lit])
+    if not evidence.shows_scene(corner / sample.step**2, is_whole=sample.step >= 1):
+        return None
+    rim = evidence.rim_spectrum()
+    if (rim != 1).any():
+        explains_all = evidence.shape.is_separable and evidence.shape.levels_off
+        return None if explains_all else _Behind(FINEST, rim)
+    return _Behind(CORNER if _leaks(survey, fit) else FINEST, rim, evidence.corner_share())
+
+
+def _leaks(survey: _Survey, fit: _BandFit) -> bool:
+    """Whether the scene reaches the finest band in the brighter blocks, which set the gain."""
+    bright = fit.chosen & (survey.level >= np.quantile(survey.level[fit.chosen], BRIGHT_QUANTILE))
+    power = np.tensordot(1 / fit.expected(survey.level[bright]), survey.power[bright], 1)
+    chance = np.sqrt(2 / CORNER.sum() / bright.sum())
+    return Shape.of(power).shoulder > FLAT + 3 * chance
+
+
+def _without_sharp_blocks(survey: _Survey) -> _Survey:
+    """Leave out blocks whose scene is so sharp and bright that it may reach even the corner."""
+    outer = survey.power[..., MIDDLE & ~FINEST & (RADIUS > 3)].mean(-1)
+    is_soft = outer < SHARP * survey.power[..., LOWER == 5].mean(-1)
+    usable = survey.usable & is_soft
+    if usable.sum() < max(FEWEST_BLOCKS, survey.usable.sum() / 3):
+        return survey
+    return replace(survey, usable=usable, unclipped=survey.unclipped & is_soft)
+
+
+def _candidates(chosen: np.ndarray, sample: Sample, survey: _Survey, fit: _BandFit) -> Candidates:
+    places = np.argwhere(chosen)
+    at = tuple(places[:: len(places) // MOST_CANDIDATES + 1].T)
+    expected = fit.expected(survey.level)
+    return Candidates(
+        pixels=blocks(sample.noise)[at],
+        frame=blocks(sample.frames[0])[at],
+        power=survey.power[at],
+        expected=expected[at],
+        nearby=(around(survey.coarse_power) / around(expected))[at],
+        brightness=survey.brightness[at],
+        texture=blocks(sample.frames)[:, *at].mean(0).var(axis=(1, 2)) / expected[at],
+    )

@@ -13,7 +13,12 @@ from photoncraft.data.stack import Stack, as_stack, movies
 from photoncraft.errors import GuessedAxesWarning, InputError
 from photoncraft.noise.blocks import FEWEST_BLOCKS, Fit, fit_blocks
 from photoncraft.noise.model import UNCORRELATED, NoiseModel, noise_models
-from photoncraft.noise.sampling import Plane, Sample, blocks, draw_sample
+from photoncraft.noise.offset import checked_offset
+from photoncraft.noise.pixels import pixel_points, points_between_edges
+from photoncraft.noise.ratios import refuse_ratio
+from photoncraft.noise.sampling import FINEST, Plane, Sample, blocks, draw_sample
+from photoncraft.noise.scene import ROUNDING
+from photoncraft.noise.shape import Shape
 from photoncraft.noise.spectrum import WHITE, correlation_of, spread_of
 from photoncraft.noise.transfer_curve import Points, TransferCurve, fit_curve
 
@@ -21,10 +26,15 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 BRIGHTEST_PIXELS = 200  # under the highest value, which it is compared with
+FEWEST_SATURATED = 3  # pixels
 POISSON_TOLERANCE = 0.1  # of the variance, beyond chance. The next candidate gain is 100% away
 WHOLE_NUMBERS_TESTED = 100_000
-PIXELS_IN_BIN = 100  # where there are no blocks: their variance is then good to 14%
-MOST_PIXEL_BINS = 12
+WILD = 1000  # times the range of all but the extreme 2% of the values
+SURE_BLOCKS = 100  # fewer cannot tell correlated noise from a scene
+# Variances from blocks, over those from pixels. Up to twice too high does the result no harm.
+TOO_HIGH = 1.6
+FAR_TOO_HIGH = 2.5  # over a median, which real noise with long tails also lowers
+GAUSSIAN_PHOTONS = 3  # in a pixel: under that a median says little
 
 
 def calibrate(array: ArrayLike, *, axes: str | None = None) -> NoiseModel:
@@ -47,7 +57,7 @@ def calibrate(array: ArrayLike, *, axes: str | None = None) -> NoiseModel:
     Raises
     ------
     InputError
-        If the array is not an image, or has several channels.
+        If the array is not an image, has several channels, or is a ratio of dim images.
 
     Examples
     --------
@@ -102,7 +112,7 @@ def _planes_by_channel(stack: Stack, layout: Layout) -> list[list[Plane]]:
 def noise_for(
     stack: Stack, layout: Layout, given: NoiseModel | Sequence[NoiseModel] | None
 ) -> list[NoiseModel]:
-    """A noise model for each channel: those given, else measured."""
+    """A noise model for each channel: those given, if the data allows them, else measured."""
     models = noise_models(given)
     if models is None:
         return calibrate_channels(stack, layout)
@@ -111,7 +121,9 @@ def noise_for(
             f"There are {len(models)} noise models for {layout.channels} channels: "
             "give one, or one each."
         )
-    return list(models) * (layout.channels // len(models))
+    for_each = models * (layout.channels // len(models))
+    planes = _planes_by_channel(stack, layout)
+    return [checked_offset(*channel) for channel in zip(for_each, planes, strict=True)]
 
 
 def measure_noise(planes: list[Plane]) -> NoiseModel:
@@ -119,18 +131,15 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
     sample = draw_sample(planes)
     if sample is None or not np.isfinite(sample.level).any():
         return NoiseModel(gain=1, typical_level=0)
+    refuse_ratio(sample)
+    sample = _without_wild_values(sample)
     values = sample.frames[np.isfinite(sample.frames)]
     lowest = values.min()
     highest = values.max()
     if lowest == highest:
         return NoiseModel(gain=1, offset=lowest, typical_level=lowest)
     saturation = highest if _piles_up(values, highest) else None
-    whole_blocks = np.isfinite(blocks(sample.noise)).all(axis=(-2, -1)).sum()
-    if whole_blocks < FEWEST_BLOCKS:
-        points = _points_from_few_pixels(sample)
-        fit = Fit(fit_curve(points, highest - lowest), points, WHITE, points)
-    else:
-        fit = fit_blocks(sample, saturation, lowest, highest - lowest)
+    fit = _fit(sample, saturation, lowest, highest - lowest)
     if lowest == 0 and _counts_photons(values, fit.band_points):
         exact = TransferCurve(gain=values[values > 0].min(), zero=0)
         fit = Fit(exact, fit.band_points, WHITE, fit.band_points)
@@ -147,14 +156,59 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
     )
 
 
+def _fit(sample: Sample, saturation: float | None, floor: float, span: float) -> Fit:
+    """From blocks, unless single pixels show those to have taken the scene for noise."""
+    whole_blocks = np.isfinite(blocks(sample.noise)).all(axis=(-2, -1)).sum()
+    if whole_blocks < FEWEST_BLOCKS:
+        return _white_fit(pixel_points(sample), span)
+    fit = fit_blocks(sample, saturation, floor, span)
+    is_smeared = Shape.of(fit.spectrum).filtered_axis is not None
+    if whole_blocks < (SURE_BLOCKS / 2 if is_smeared else SURE_BLOCKS):
+        points = pixel_points(sample)
+        claimed = fit.curve.variance(points.level).clip(0) * spread_of(fit.spectrum)
+        if claimed.mean() > TOO_HIGH * points.variance.mean():
+            return _white_fit(points, span)
+    between = points_between_edges(sample)
+    if between is not None and _counts_edges(fit, between, sample.step):
+        return _white_fit(between, span)
+    return fit
+
+
+def _counts_edges(fit: Fit, between: Points, step: float) -> bool:
+    """Whether a fit is far above the noise between edges, in much of the brighter half."""
+    claimed = fit.curve.variance(between.level) * fit.spectrum[FINEST].mean()
+    # Noise under one step between values leaves most differences at zero.
+    is_too_high = claimed > FAR_TOO_HIGH * np.maximum(between.variance, ROUNDING * step**2)
+    is_gaussian = between.level - fit.curve.zero > GAUSSIAN_PHOTONS * fit.curve.gain
+    return (is_too_high & is_gaussian)[len(claimed) // 2 :].mean() >= 1 / 2
+
+
+def _white_fit(points: Points, span: float) -> Fit:
+    return Fit(fit_curve(points, span), points, WHITE, points)
+
+
+def _without_wild_values(sample: Sample) -> Sample:
+    """Leave out what a division by nearly zero or a marker put among the measurements."""
+    some = sample.some_values
+    low, high = np.quantile(some, [0.01, 0.99])
+    reach = WILD * (high - low)
+    is_wild = (sample.frames < low - reach) | (sample.frames > high + reach)
+    if not reach or not is_wild.any() or (some == some.round()).all():
+        return sample
+    gaps = np.where(is_wild.any(axis=0), np.nan, 0)
+    return Sample(sample.level + gaps, sample.noise + gaps, sample.frames + gaps, sample.lag)
+
+
 def _piles_up(values: np.ndarray, highest: float) -> bool:
     """A limit collects more pixels than the values just under it. A chance maximum does not."""
+    at_top = np.count_nonzero(values == highest)
+    if at_top <= FEWEST_SATURATED:
+        return False
     below = values[values < highest]
     rank = min(len(below), BRIGHTEST_PIXELS)
     threshold = np.partition(below, -rank)[-rank]
     _, populations = np.unique(below[below >= threshold], return_counts=True)
-    by_chance = 3 + 2 * populations[-4:].max()
-    return np.count_nonzero(values == highest) > by_chance
+    return at_top > FEWEST_SATURATED + 2 * populations[-4:].max()
 
 
 def _counts_photons(values: np.ndarray, points: Points) -> bool:
@@ -167,23 +221,3 @@ def _counts_photons(values: np.ndarray, points: Points) -> bool:
     is_poisson = abs(fano_factor - 1) < POISSON_TOLERANCE + points.error.min()
     photons = values[:: len(values) // WHOLE_NUMBERS_TESTED + 1] / step
     return is_poisson and np.allclose(photons, photons.round(), atol=1e-3)
-
-
-def _points_from_few_pixels(sample: Sample) -> Points:
-    """For images too small or too full of gaps for blocks: single pixels, taken as white noise."""
-    if sample.is_still:
-        lines = sample.level if sample.level.shape[2] > 1 else sample.level.mT
-        values = lines[np.isfinite(lines)]
-        level = (values[1:] + values[:-1]) / 2
-        noise = np.diff(values) / 2**0.5
-    else:
-        known = np.isfinite(sample.noise)
-        level = sample.level[known]
-        noise = sample.noise[known]
-    count = int(np.clip(len(level) // PIXELS_IN_BIN, 1, MOST_PIXEL_BINS))
-    bins = np.array_split(np.argsort(level), count)
-    return Points(
-        level=np.array([level[members].mean() for members in bins]),
-        variance=np.array([(noise[members] ** 2).mean() for members in bins]),
-        error=np.sqrt([2 / len(members) for members in bins]),
-    )

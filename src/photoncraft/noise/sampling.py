@@ -1,15 +1,16 @@
 """Drawing a bounded sample of one channel's noise from a stack of any size."""
 
+import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from photoncraft.data.stack import Movie
-from photoncraft.motion.patches import aligned
+from photoncraft.motion.patches import PATCH, aligned
 from photoncraft.noise.missing import missing_pixels
 
 BLOCK = 8  # pixels
@@ -19,13 +20,21 @@ OFF_AXIS = np.indices((BLOCK, BLOCK)).min(axis=0) > 0
 FINEST = np.indices((BLOCK, BLOCK)).min(axis=0) >= BLOCK // 2
 
 SAMPLE_PIXELS = 2_000_000
-WIDEST_WINDOW = 1024  # a larger frame is sampled in windows
+# A larger frame is sampled in windows, which are wider where there are few frames.
+WIDEST_WINDOW = 1024
 FEWEST_SITES = 6
 MOST_SITES = 300
 MOST_TRIES = 600  # in all, to get past blank frames
 KEPT_WINDOWS = 32
+SOME_VALUES = 20_000
 # A second difference in time cancels steady motion and fading as well as the still scene.
 DIFFERENCES = ((1, -2, 1), (1, -1), (1,))
+
+# The search for a shift of the whole frame.
+SEARCH_SIDE = 128  # pixels: a larger frame is binned
+SHADING = 15  # binned pixels: anything broader may belong to the optics, and stay in place
+PLAIN_MATCH = 0.5  # the most of the difference that a shift may leave
+CHANGE = 1.4  # a patch's power over its finest detail's. `aligned` moves none under 1.6
 
 # The search for the lag. Its thresholds are empirical, for the repeated frames, running averages
 # and moving scenes of the tests.
@@ -67,6 +76,19 @@ class Sample:
     def is_still(self) -> bool:
         """Whether `noise` is the frames themselves, with all of their scene."""
         return len(self.frames) == 1
+
+    @cached_property
+    def some_values(self) -> np.ndarray:
+        """Some thousands of the measured values, from all over the sample."""
+        picks = np.random.default_rng(0).integers(self.frames.size, size=SOME_VALUES)
+        values = self.frames.ravel()[picks]
+        is_measured = np.isfinite(values)
+        return values[is_measured] if is_measured.any() else self.frames[np.isfinite(self.frames)]
+
+    @property
+    def step(self) -> float:
+        """The least difference between two values, which is 1 for most cameras."""
+        return np.diff(np.unique(self.some_values)).min(initial=np.inf)
 
 
 class _Growth(NamedTuple):
@@ -124,8 +146,73 @@ def _registered(group: np.ndarray) -> np.ndarray:
     """The frames, with the others moved onto the second."""
     if len(group) > 1:
         for outer in range(0, len(group), 2):
-            group[outer] = aligned(group[outer], group[1])
+            shift = _whole_frame_shift(group[outer], group[1])
+            moved = np.roll(group[outer], shift, axis=(0, 1))
+            if _shows_change(moved - group[1]):
+                moved = aligned(moved, group[1])
+            group[outer] = np.nan
+            group[outer][_overlap(shift)] = moved[_overlap(shift)]
     return group
+
+
+def _shows_change(difference: np.ndarray) -> bool:
+    """Whether any patch of a difference holds more than white noise, and is worth aligning."""
+    finest = np.diff(np.diff(difference, axis=0), axis=1) / 2
+    starts = [np.arange(0, length - PATCH // 2, PATCH) for length in finest.shape]
+    power, white = (
+        np.add.reduceat(np.add.reduceat(image**2, starts[1], axis=1), starts[0], axis=0)
+        for image in (difference[1:, 1:], finest)
+    )
+    return bool((power > CHANGE * white).any())
+
+
+def _whole_frame_shift(frame: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The shift in whole pixels that brings a frame onto the reference. Zero unless it is plain."""
+    if min(frame.shape) < 2 * BLOCK:
+        return np.zeros(2, int)
+    binning = math.ceil(min(frame.shape) / SEARCH_SIDE)
+    rough = binning * _plain_shift(_detail(frame, binning), _detail(reference, binning))
+    if binning == 1 or not rough.any():
+        return rough
+    top, left = (np.array(frame.shape) - SEARCH_SIDE) // 2
+    middle = np.s_[top : top + SEARCH_SIDE, left : left + SEARCH_SIDE]
+    moved = np.roll(frame, rough, axis=(0, 1))
+    rest = _peak(_detail(moved[middle], 1), _detail(reference[middle], 1))
+    return rough + rest if abs(rest).max() < binning else rough
+
+
+def _peak(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    """The shift at which two images correlate best."""
+    correlation = fft.irfft2(fft.rfft2(fixed) * fft.rfft2(moving).conj(), fixed.shape)
+    half = np.array(fixed.shape) // 2
+    return (np.unravel_index(correlation.argmax(), fixed.shape) + half) % fixed.shape - half
+
+
+def _plain_shift(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    """The best shift, or zero if that is not far better than both staying and chance."""
+    shift = _peak(moving, fixed)
+    overlap = _overlap(shift)
+    left_over = (np.roll(moving, shift, axis=(0, 1)) - fixed)[overlap].var()
+    staying = (moving - fixed)[overlap].var()
+    unrelated = 2 * fixed[overlap].var()
+    return shift if left_over < PLAIN_MATCH * min(staying, unrelated) else np.zeros(2, int)
+
+
+def _detail(frame: np.ndarray, binning: int) -> np.ndarray:
+    """The frame binned, without its shading or its finest noise. Gaps are zero."""
+    rows, columns = np.array(frame.shape) // binning
+    cells = frame[: rows * binning, : columns * binning].reshape(rows, binning, columns, binning)
+    small = cells.sum(axis=1).sum(axis=-1)
+    known = np.isfinite(small)
+    if not known.any():
+        return np.zeros_like(small)
+    small = np.where(known, small, small[known].mean())
+    return ndimage.uniform_filter(small, 3) - ndimage.uniform_filter(small, SHADING)
+
+
+def _overlap(shift: np.ndarray) -> tuple[slice, ...]:
+    """The part of an image, rolled by this shift, that has not wrapped round."""
+    return tuple(slice(step, None) if step >= 0 else slice(step) for step in shift)
 
 
 class _Sampler:
@@ -134,7 +221,8 @@ class _Sampler:
     def __init__(self, planes: list[Plane]) -> None:
         self.length = min(len(plane.movie) for plane in planes)
         smallest = np.min([plane.movie.frame_shape for plane in planes], axis=0)
-        self.shape = smallest.clip(max=WIDEST_WINDOW)
+        groups = min(len(planes) * max(self.length - 2, 1), FEWEST_SITES)
+        self.shape = smallest.clip(max=min(math.isqrt(SAMPLE_PIXELS // groups), WIDEST_WINDOW))
         count = int(np.clip(SAMPLE_PIXELS // self.shape.prod(), FEWEST_SITES, MOST_SITES))
         random = np.random.default_rng(0)
         times = (random.permutation(count) + random.random(count)) / count
