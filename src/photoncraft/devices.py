@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -88,6 +90,20 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     # Apple's GPU, the CUDA driver, cuBLAS and cuFFT say so only in words.
     says_so = re.search("out of memory|ALLOC_FAILED", str(error))
     return isinstance(error, torch.OutOfMemoryError) or bool(says_so)
+
+
+@contextmanager
+def refusing_what_does_not_fit(work: str) -> Iterator[None]:
+    """Put a GPU's lack of memory into words, for work that cannot go on in smaller parts."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"The GPU has too little free memory for {work}: "
+            "close other programs that use it, or choose the device cpu."
+        ) from error
 
 
 def free_memory(gpu: torch.device) -> int:

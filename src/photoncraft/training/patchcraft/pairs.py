@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from photoncraft.device_thread import on_device, stepped_on
-from photoncraft.devices import choose_device
+from photoncraft.devices import choose_device, refusing_what_does_not_fit
 from photoncraft.errors import GuessedAxesWarning, InputError
 from photoncraft.files import PathLike
 from photoncraft.networks.catalogue import load_model
@@ -289,10 +289,11 @@ def crafting(data: ArrayLike | list[ArrayLike], settings: RetrainSettings) -> Ta
     crop = min(CROP_SIDES[settings.recipe], smallest_side)
     fewest_frames = min(len(source.movie) // source.lag for source in sources)
     length = settings.burst or search.burst_length(fewest_frames, model.pools_time)
-    bursts = yield from _reading(sources, settings, model, crop, length, random)
-    device = bursts[0].frames[0].device
-    crafters = on_device(device, _crafters, bursts, settings, crop, random)
-    crops, held_out = yield from stepped_on(device, _matching(crafters, settings.count, random))
+    with refusing_what_does_not_fit("this many pairs"):
+        bursts = yield from _reading(sources, settings, model, crop, length, random)
+        device = bursts[0].frames[0].device
+        crafters = on_device(device, _crafters, bursts, settings, crop, random)
+        crops, held_out = yield from stepped_on(device, _matching(crafters, settings.count, random))
     record = PairRecord(
         recipe=settings.recipe,
         count=settings.count,

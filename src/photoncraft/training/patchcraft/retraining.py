@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from photoncraft.device_thread import on_device, stepped_on
-from photoncraft.devices import choose_device
+from photoncraft.devices import choose_device, free_memory, refusing_what_does_not_fit
 from photoncraft.errors import InputError
 from photoncraft.files import PathLike
 from photoncraft.networks.card import RetrainingCard
@@ -41,8 +41,10 @@ PAPER_HALVINGS = 5
 BLIND_RATE = 1e-3  # with SOAP, for the convolutional networks
 TRDPD_RATE = 6e-3
 WARM_UP_STEPS = 10
-CPU_BATCH = 8
+SMALL_BATCH = 8
 LARGE_BATCH = 32  # the paper's. On CUDA it costs no more time than the small one
+# Bytes. Without Triton a step holds up to 16 kB for each pixel, and its graph as much again.
+LARGE_BATCH_MEMORY = 5e9
 
 
 def retrain(
@@ -216,6 +218,10 @@ class Retraining:
             device, PairSampler, pairs, s_min, self._start.pools_time, random, device
         )
         self._estimator = on_device(device, lambda: self._start.estimator.copy().to(device))
+        has_room = (
+            device.type == "cuda" and on_device(device, free_memory, device) > LARGE_BATCH_MEMORY
+        )
+        self._batch_size = LARGE_BATCH if self._is_paper or has_room else SMALL_BATCH
         self._selection: Selection | None = None
         self._steps = 0
         self._seconds = 0.0
@@ -231,7 +237,10 @@ class Retraining:
             budget = Budget(self._settings.steps, self._settings.seconds)
         else:
             budget = Budget(seconds=seconds)
-        return stepped_on(self._sampler.device, self._training(budget, should_stop))
+        with refusing_what_does_not_fit("retraining"):
+            return (
+                yield from stepped_on(self._sampler.device, self._training(budget, should_stop))
+            )
 
     def _training(self, budget: Budget, should_stop: Callable[[], bool]) -> Task[Model]:
         selection = self._selection or (yield from self._preparing())
@@ -280,8 +289,7 @@ class Retraining:
 
     def _draw(self, _step: int) -> tuple[Tensor, ...]:
         sampler = self._sampler
-        is_large = self._is_paper or sampler.device.type == "cuda"
-        batch = sampler.draw(LARGE_BATCH if is_large else CPU_BATCH)
+        batch = sampler.draw(self._batch_size)
         if not self._is_paper:
             batch = with_events(batch, sampler.random)
         weights = batch.weights(sampler.usual_variance)
