@@ -23,8 +23,10 @@ docs: .venv/ready-dev
 
 # Runs in the Python that you have, which needs no napari: see docs/install.md.
 gpu:
-	PYTHONPATH=src $(PYTHON) -m pytest tests/gpu
-	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
+	export PYTHONPATH=src; status=0; \
+	$(PYTHON) -m pytest -m gpu --durations=5 tests/gpu || status=1; \
+	$(PYTHON) benchmarks/gpu.py || status=1; \
+	exit $$status
 
 .venv/ready: pyproject.toml constraints.txt napari.yaml
 	sh scripts/system-packages.sh
