@@ -1,7 +1,6 @@
 """The learned stages of the pipeline: pooling over time, a network, and the refit."""
 
 import math
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Self
@@ -162,18 +161,18 @@ class _GraphedEstimator:
     """A batch is some 700 small launches, which on a fast GPU outlast the arithmetic."""
 
     def __init__(self, estimator: Estimator) -> None:
-        def run(frames: Tensor, *others: Tensor) -> Estimate:
-            rings = Rings(*others[:2]) if self._has_rings else None
-            pooled = others[2 if rings else 0 :]
-            return estimator(frames, rings, Estimate(*pooled) if pooled else None)
-
-        self._has_rings = False
-        self._replayed = gpu.Replayed(run)
-        self._lock = threading.Lock()  # a graph has one set of buffers
+        self._with_rings = gpu.Replayed(partial(_run_flat, estimator, True))
+        self._without_rings = gpu.Replayed(partial(_run_flat, estimator, False))
 
     def __call__(
         self, frames: Tensor, rings: Rings | None, pooled: Estimate | None = None
     ) -> Estimate:
-        with self._lock:
-            self._has_rings = rings is not None
-            return Estimate(*self._replayed(frames, *(rings or ()), *(pooled or ())))
+        replayed = self._with_rings if rings else self._without_rings
+        return Estimate(*replayed(frames, *(rings or ()), *(pooled or ())))
+
+
+def _run_flat(estimator: Estimator, has_rings: bool, frames: Tensor, *others: Tensor) -> Estimate:
+    """Run an estimator on plain tensors, which are all that a graph takes."""
+    rings = Rings(*others[:2]) if has_rings else None
+    pooled = others[2:] if has_rings else others
+    return estimator(frames, rings, Estimate(*pooled) if pooled else None)

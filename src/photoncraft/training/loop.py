@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from photoncraft.errors import InputError
 from photoncraft.networks._kernels.gpu import Replayed
 from photoncraft.training.optimiser import Optimiser
+from photoncraft.transfers import upload
 
 DECAY_SHARE = 0.7  # of a run, over which the trapezoid falls to zero
 CLIP_FACTOR = 2  # a gradient's norm is clipped to this many times the running norm
@@ -95,7 +96,7 @@ class Trainer:
         while spent < 1:
             number = self.steps + 1
             step_and_rate = torch.tensor([number, self.schedule(self.steps, spent)])
-            step_and_rate = step_and_rate.to(self.device, non_blocking=True)
+            step_and_rate = upload(step_and_rate, self.device)
             if self.optimiser.updates_preconditioner(number):  # on the host, so not in a graph
                 (pending_loss,) = self._learn(step_and_rate, *batch, update_preconditioner=True)
             else:
