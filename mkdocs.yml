@@ -6,6 +6,7 @@ validation:
   omitted_files: warn
 nav:
   - Tutorial: index.md
+  - The docks: docks.md
   - Installing: install.md
   - Denoising: denoising.md
   - Samples that move: motion.md

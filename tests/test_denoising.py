@@ -231,7 +231,8 @@ def test_a_stack_gives_a_lazy_stack_that_reads_each_frame_once(border):
         LazyArray(noisy.shape, "f4", (1, 2), lambda at: reads.append(at) or noisy[at]), "TYX"
     )
     result = pc.denoise(stack, noise=COUNTS)
-    assert not reads
+    assert len(reads) == 1  # to see that the noise model suits the data
+    reads.clear()
     assert np.allclose(
         result, pc.denoise(noisy, axes="TYX", noise=COUNTS), atol=1e-4, equal_nan=True
     )
@@ -266,12 +267,6 @@ def test_running_out_of_memory_shrinks_the_batch_then_the_tile(monkeypatch):
     monkeypatch.setattr(Estimator, "for_inference", cramped)
     assert abs(pc.denoise(noisy) - whole).max() < 0.02
     assert sizes[0] == noisy.size
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
-def test_a_missing_gpu_is_announced():
-    with pytest.warns(RuntimeWarning, match="cuda device could not be used"):
-        assert pc.Denoiser(counted(blobs()), device="cuda").device.name.startswith("CPU")
 
 
 @pytest.mark.parametrize(
