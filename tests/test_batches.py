@@ -18,6 +18,7 @@ import photoncraft as pc
 from photoncraft.batch.inputs import find_inputs
 from photoncraft.batch.provenance import chosen, digest
 from photoncraft.batch.run import FileBatch
+from photoncraft.data.units import in_microns_or_seconds
 from photoncraft.files import UNFINISHED_PREFIX
 from photoncraft.io.formats import FORMATS
 from photoncraft.io.writing import PlaneOutput
@@ -429,6 +430,14 @@ def test_a_report_is_added_to_a_result_that_is_finished(run):
     assert names("out") == ["a_denoised.html", "a_denoised.tif"]
 
 
+def physical_steps(stack):
+    steps = {}
+    for letter, step in stack.scale.items():
+        size, unit = in_microns_or_seconds(step, stack.units.get(letter, ""))
+        steps[letter, unit] = size
+    return steps
+
+
 @pytest.mark.slow
 def test_one_command_takes_every_real_file_and_a_broken_one(run, data):
     Path("broken.tif").write_bytes((data / "timelapse/two_photon_pmt.tif").read_bytes()[:99_999])
@@ -438,14 +447,12 @@ def test_one_command_takes_every_real_file_and_a_broken_one(run, data):
     assert "broken.tif" in errors[0]
     paths = [path for folder in folders for path in folder.iterdir()]
     inputs = [stack for path in paths for stack in pc.read_all(path)]
-    results = {
-        stack.record["input"]["name"]: stack for stack in map(pc.read, Path("out").iterdir())
-    }
+    outputs = map(pc.read, Path("out").iterdir())
+    results = {(stack.record["input"]["name"], stack.shape): stack for stack in outputs}
     assert len(results) == len(inputs)
     for stack in inputs:
-        result = results[stack.name]
-        assert result.shape == stack.shape
-        assert result.scale == pytest.approx(stack.scale)
-        assert (result.units, result.channel_names) == (stack.units, stack.channel_names)
+        result = results[stack.name, stack.shape]
+        assert physical_steps(result) == pytest.approx(physical_steps(stack)), stack.name
+        assert result.channel_names == stack.channel_names
         mean = np.mean(stack, dtype="f8")
         assert np.mean(result, dtype="f8") == pytest.approx(mean, rel=0.02), stack.name
