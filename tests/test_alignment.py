@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from motions import moving
-from simulation import counted, decibels, rms
+from simulation import counted, decibels, rms, rng
 
 import photoncraft as pc
 from photoncraft.inference import pipeline
@@ -56,6 +56,15 @@ def test_another_strength_keeps_the_measured_motion_and_gives_what_a_fresh_run_d
     fresh = denoiser_of(noisy, strength=2)
     assert np.array_equal(stronger.frame((4, 0, 0)).values, fresh.frame((4, 0, 0)).values)
     assert first.with_settings(replace(first.settings, pool="past")).is_motion_pending((4, 0, 0))
+
+
+def test_bright_detail_as_fine_as_a_pixel_is_not_blurred_by_interpolation():
+    random = rng()
+    fine = 1e4 * np.kron(random.uniform(0.5, 1, (34, 34)), np.ones((8, 8)))
+    corners = random.integers(8, size=(12, 2))  # in quarters of a pixel
+    views = [fine[top : top + 256, left : left + 256] for top, left in corners]
+    light = np.reshape(views, (12, 64, 4, 64, 4)).mean((2, 4))
+    assert decibels(counted(light)[6] - light[6], middle_error(light)) > 0
 
 
 def test_what_lay_outside_the_frame_is_left_out():

@@ -39,6 +39,11 @@ class BlockMotion(NamedTuple):
     times: range
     registration: Registration
 
+    @property
+    def is_still(self) -> bool:
+        """Whether nothing has moved at all, as is usual."""
+        return not self.registration.fields.numpy().any()
+
     def seen_from(self, time: int, others: Sequence[int]) -> Tensor | None:
         """The fields that lead from one frame to others. None if they all lie where it does."""
         fields = self.registration.fields

@@ -9,7 +9,7 @@ from torch import Tensor
 from photoncraft.data.regions import Region
 from photoncraft.motion.smoothing import window_means, window_sums
 from photoncraft.motion.tracker import BlockMotion
-from photoncraft.planes import binned
+from photoncraft.planes import binned, grow_to_multiple
 from photoncraft.temporal.buffer import FrameBuffer
 from photoncraft.temporal.rings import LEAST_COUNT, RingOffsets, Rings
 
@@ -20,6 +20,10 @@ EVIDENCE_WINDOW = 3.5
 DARK_PHOTONS = 0.03  # so that darkness has some variance
 DOUBT = 1.4  # log odds against the aligned ring, whose motion was fitted to this frame's noise too
 CONFIDENCE = 0.2  # tempers the odds, or the ring that shares the frame's noise would be chosen
+
+SHARPNESS_WINDOW = 2.5  # sigma, in cells of 2 x 2 pixels
+MOST_FROM_NOISE = 2.0  # the power in the finest band, in units of the noise's variance
+INTERPOLATION_ERROR = 1.0  # its variance, as a multiple of that power
 
 
 def aligned_rings(
@@ -53,6 +57,8 @@ def _along_motion(
     buffer: FrameBuffer, time: int, offsets: RingOffsets, motion: BlockMotion, region: Region
 ) -> Rings | None:
     """One frame's rings. None if nothing has moved."""
+    if motion.is_still:
+        return None
     members = [
         [other for other in ring if other in motion.times] for ring in buffer.members(time, offsets)
     ]
@@ -61,12 +67,33 @@ def _along_motion(
         return None
     means, counts = buffer.moved_means(members, fields, region)
     aligned = Rings(means.transpose(0, 1), counts.expand_as(means).transpose(0, 1))
+    frame = buffer.photons([time])[0, :, None, *region]
+    aligned = _discounted(frame, aligned)
     if motion.is_steady(time):
         return aligned
     plain = buffer.rings([time], offsets, region)
     assert plain is not None
-    frame = buffer.photons([time])[0, :, None, *region]
     return _whichever_fits(frame, aligned, plain)
+
+
+def _discounted(frame: Tensor, aligned: Rings) -> Rings:
+    """Count a ring for less where interpolating it errs by more than its noise.
+
+    That takes detail as fine as a pixel, far above the noise. The gates cannot see the error,
+    since they work on binned frames.
+    """
+    height, width = frame.shape[2:]
+    even = grow_to_multiple(frame, 2)
+    across = even[..., ::2] - even[..., 1::2]
+    finest_power = (across[..., ::2, :] - across[..., 1::2, :]).square() / 4
+    variance = window_means(binned(frame, 2), SHARPNESS_WINDOW).relu() + 1
+    excess = (window_means(finest_power, SHARPNESS_WINDOW) / variance - MOST_FROM_NOISE).relu()
+    if not excess.any():
+        return aligned
+    excess = F.interpolate(excess, scale_factor=2, mode="bilinear")[..., :height, :width]
+    return aligned._replace(
+        counts=aligned.counts / (1 + aligned.counts * INTERPOLATION_ERROR * excess)
+    )
 
 
 def _whichever_fits(frame: Tensor, aligned: Rings, plain: Rings) -> Rings:
