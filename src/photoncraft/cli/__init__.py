@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from photoncraft import __version__
-from photoncraft.cli import denoising, training, viewing
+from photoncraft.cli import denoising, doctor, training, viewing
 from photoncraft.cli.console import complain, complain_of, messages_on_stderr
 from photoncraft.errors import describe_error, is_bug
 
@@ -28,6 +28,7 @@ for command in (
     training.retrain,
     training.pretrain,
     viewing.demo,
+    doctor.doctor,
 ):
     app.command(epilog=f"{DEBUG_FLAG} prints the traceback of any failure.")(command)
 
