@@ -13,17 +13,20 @@ from numpy.random import Generator
 from torch import Tensor
 
 from photoncraft.inference.pipeline import Pipeline
+from photoncraft.motion.matching import cut
 from photoncraft.networks.estimator import Estimator
 from photoncraft.noise.model import NoiseModel
 from photoncraft.planes import local_mean
+from photoncraft.temporal.rings import Rings
 from photoncraft.training.patchcraft.events import with_flashes, with_transients
+from photoncraft.training.patchcraft.pairs import Pairs
 from photoncraft.training.patchcraft.sampler import Batch, PairSampler
 
-MOST_CROPS = 256
+MOST_CROPS = 192
 BATCH_SIZE = 16
 PROBE_SIZE = 0.3  # of the noise: the step of the finite difference that gives the divergence
 ERROR_RATIO_SPREAD = 0.4  # how far from 1 a trained network's error over its divergence may lie
-LEAST_ERROR_RATIO = 0.4
+LEAST_ERROR_RATIO = 0.6  # lower ones overstated gains of 5 dB and more
 LEAST_ERROR = 1e-9  # photons squared. It only keeps a ratio finite
 LEVEL_WINDOW = 5  # pixels over which brightness is averaged to scale the probe
 
@@ -53,9 +56,11 @@ class Validator:
         scores = pairs.scores[chosen]
         # The best quarter of the targets is used whatever the cut.
         self._has_good_target = scores >= min(sampler.s_min, np.quantile(scores, 0.75))
+        groups = np.split(pairs.members[chosen], range(BATCH_SIZE, len(chosen), BATCH_SIZE))
+        self._as_trained = [sampler.gather(members, pairs.crops) for members in groups]
         self._batches = [
-            sampler.gather(pairs.members[chosen[start : start + BATCH_SIZE]], pairs.crops)
-            for start in range(0, len(chosen), BATCH_SIZE)
+            _with_nearest_frames(batch, pairs, members)
+            for batch, members in zip(self._as_trained, groups, strict=True)
         ]
         layouts = [crafter.burst.source.movie.layout for crafter in pairs.crafters]
         self._along_depth = all(layout.time is None for layout in layouts)
@@ -85,11 +90,13 @@ class Validator:
         ]
         response = (self._run(pipeline, probed) - photons) / PROBE_SIZE
         divergence = _crop_means(self._probes * response)
-        errors = self._error_ratio(photons, divergence) * divergence
+        # Against targets, the frames that they were cut from must stay out of the rings.
+        apart = self._run(pipeline, self._as_trained)
+        errors = self._error_ratio(apart, divergence) * divergence
         before, onset = (self._run(pipeline, [batch]) for batch in self._transients)
         flash_response = self._run(pipeline, [self._flashed]) - photons[:BATCH_SIZE]
         return Measurement(
-            target_errors=self._target_errors(photons),
+            target_errors=self._target_errors(apart),
             sure=_crop_means((photons - self._inputs).square()) + 2 * divergence,
             error_at_targets=max(errors[self._has_good_target].mean(), LEAST_ERROR),
             error=max(errors.mean(), LEAST_ERROR),
@@ -131,6 +138,32 @@ class Validator:
 
 def _crop_means(images: Tensor) -> np.ndarray:
     return images.mean((1, 2, 3)).numpy(force=True).astype("f8")
+
+
+def _with_nearest_frames(batch: Batch, pairs: Pairs, members: np.ndarray) -> Batch:
+    """Give back the two nearest frames, which denoising pools and training keeps for targets.
+
+    They become the first ring, and the first ring the second. The second joins the third.
+    """
+    if batch.rings is None or batch.inputs.shape[1] > 1:
+        return batch
+    means = batch.rings.means.clone()
+    counts = batch.rings.counts.clone()
+    for row, (burst_number, number) in enumerate(members):
+        crafter = pairs.crafters[burst_number]
+        burst = crafter.burst
+        lag = burst.source.lag
+        if len(burst.frames) < 3 or not lag <= burst.time < len(burst.source.movie) - lag:
+            continue
+        corner = pairs.crops[burst_number].corners[[number]]
+        nearest = cut(torch.cat(burst.frames[1:3]), corner, crafter.crop)[0].to(means)
+        first, second, third = means[row, :6].split(2)
+        in_first, in_second, in_third = counts[row, :6].split(2)
+        in_joined = in_second + in_third
+        joined = torch.lerp(second, third, (in_third / in_joined).nan_to_num(0))
+        means[row, :6] = torch.cat([nearest, first, joined])
+        counts[row, :6] = torch.cat([torch.ones_like(in_first), in_first, in_joined])
+    return batch._replace(rings=Rings(means, counts))
 
 
 def _noise_like(

@@ -9,7 +9,7 @@ from photoncraft.training.patchcraft.validation import Measurement
 # Both measures take whatever changes at random between frames for noise, and so praise smoothing
 # it away. These bars, in dB, are above the false gains that benchmarks/retraining.py has shown.
 LEAST_GAIN = 0.3
-LEAST_GAIN_IF_WHITE = 1.0
+LEAST_GAIN_IF_WHITE = 1.5
 
 # Of what the starting network keeps of planted events. Under correlated noise that one keeps
 # noise and events alike, so a better one must keep somewhat less.
@@ -25,7 +25,7 @@ FEW_KEPT = 0.5  # of the pairs: matching has then mostly failed
 class Verdict(NamedTuple):
     """On one candidate."""
 
-    gain: float  # dB over the starting network: the mean of the two measures
+    gain: float  # dB over the start: SURE's if the gain is clear, else the lower of the two
     is_clear: bool  # by each of them, the gain is beyond chance and above the bar
     harm: str  # what it did that outweighs any gain
     is_correlated: bool  # the noise
@@ -70,13 +70,14 @@ class Criteria(NamedTuple):
         """A gain must show both against the targets and by SURE."""
         by_targets = self.start.target_errors - candidate.target_errors
         by_sure = self.start.sure - candidate.sure
-        gains = [
-            _decibels(by_targets.mean(), candidate.error_at_targets, self.start.error_at_targets),
-            _decibels(by_sure.mean(), candidate.error, self.start.error),
-        ]
+        start = self.start
+        gain = _decibels(by_sure.mean(), candidate.error, start.error)
+        check = _decibels(by_targets.mean(), candidate.error_at_targets, start.error_at_targets)
         least_gain = LEAST_GAIN if self.is_correlated else LEAST_GAIN_IF_WHITE
-        is_clear = min(gains) >= least_gain and _is_positive(by_targets) and _is_positive(by_sure)
-        return Verdict(sum(gains) / len(gains), is_clear, self._harm(candidate), self.is_correlated)
+        is_beyond_chance = _is_positive(by_targets) and _is_positive(by_sure)
+        is_clear = is_beyond_chance and min(gain, check) >= least_gain
+        figure = gain if is_clear else min(gain, check)
+        return Verdict(figure, is_clear, self._harm(candidate), self.is_correlated)
 
     def _harm(self, candidate: Measurement) -> str:
         allowed_change = max(MOST_BRIGHTNESS_CHANGE, abs(self.start.brightness - 1))
