@@ -17,6 +17,7 @@ from photoncraft.gui import preferences
 from photoncraft.gui.docks.denoise import state as state_module
 from photoncraft.gui.docks.denoise.noise_panel import DATASHEET
 from photoncraft.gui.widgets.model_picker import OPEN
+from photoncraft.sensor import detector
 
 pytestmark = pytest.mark.slow
 PLUGIN = "napari-photoncraft"
@@ -55,10 +56,8 @@ def test_the_detector_is_measured_once_and_is_the_start_for_known_values(
     viewer, raw, open_dock, until, shows, monkeypatch
 ):
     calls = []
-    characterise = state_module.characterise
-    monkeypatch.setattr(
-        state_module, "characterise", lambda *a: calls.append(a) or characterise(*a)
-    )
+    characterise = detector.characterise
+    monkeypatch.setattr(detector, "characterise", lambda *a: calls.append(a) or characterise(*a))
     dock = open_dock("Denoise")
     until(lambda: dock.state.denoiser)
     dock.settings.strength.value = 2

@@ -1,7 +1,7 @@
 """What is chosen in the Denoise dock, and what follows from it. Needs no Qt.
 
 The image and its dark frames determine the detector, which is measured once. The detector and
-the settings determine the denoiser, which first imports torch, and so is made by a worker too.
+the settings determine the denoiser. Workers make both, and only they import torch.
 """
 
 from __future__ import annotations
@@ -25,11 +25,11 @@ from photoncraft.gui.state import Session
 from photoncraft.inference.selection import EVERYTHING, Selection
 from photoncraft.networks.catalogue import SHIPPED, load_model
 from photoncraft.progress import Progress, Task
-from photoncraft.sensor.detector import Detector, characterise
 from photoncraft.settings import DEFAULT_MODEL, DenoiseSettings
 
 if TYPE_CHECKING:
     from photoncraft.inference.denoiser import Denoiser
+    from photoncraft.sensor.detector import Detector
 
 Result = TypeVar("Result")
 DEFAULTS = DenoiseSettings()
@@ -162,7 +162,6 @@ class DenoiseState:
         if self.image is not None:
             task = _measuring(self._session.snapshot(self.image), self.settings)
             self._measuring.start(task, self._on_measured, self._on_problem)
-            self._resolving.start(_importing())
 
     def describe_motion(self, position: Position) -> None:
         """Find out how the sample moves round a position, unless that is known."""
@@ -235,14 +234,12 @@ def _recall() -> tuple[DenoiseSettings, str]:
 
 def _measuring(snapshot: Snapshot, settings: DenoiseSettings) -> Task[Measured]:
     yield Progress("Measuring the noise", 0, 0)
+    # Every worker starts its imports here: two that start from different ends can deadlock.
+    import_module("photoncraft.inference.denoiser")
+    from photoncraft.sensor.detector import characterise
+
     stack, layout = snapshot.resolved()
     return Measured(stack, layout, characterise(stack, layout, replace(settings, noise=None)))
-
-
-def _importing() -> Task[None]:
-    """torch takes seconds to import, which can pass while the noise is measured."""
-    yield Progress("Loading torch", 0, 0)
-    import_module("photoncraft.inference.denoiser")
 
 
 def _resolving(
