@@ -24,7 +24,7 @@ docs: .venv/ready-dev
 # Runs in the Python that you have, which needs no napari: see docs/install.md.
 gpu:
 	export PYTHONPATH=src; status=0; \
-	$(PYTHON) -m pytest -m gpu --durations=5 tests/gpu || status=1; \
+	$(PYTHON) -m pytest --durations=5 tests/gpu/test_on_a_gpu.py || status=1; \
 	$(PYTHON) benchmarks/gpu.py || status=1; \
 	exit $$status
 
