@@ -8,18 +8,22 @@ from torch import Tensor
 
 from photoncraft.planes import blur
 
-SIGMA, CELL = 32, 8  # the area, and the coarse grid that it is summed on, in pixels
+SIGMA = 32  # pixels: the Gaussian window under which light is compared
+CELL = 8  # pixels: the coarse grid that it is summed on
+WINDOW_AREA = 4 * math.pi * SIGMA**2  # the independent pixels under that window
+DARKEST_LEVEL = 1e-3  # photons, so that darkness has some noise
+HALF_RETURNED = 6  # the squared z-score of a difference of which half is given back
 
 
 def conserve(frames: Tensor, estimate: Tensor) -> Tensor:
-    """Where the estimate's photons over a wide area differ from the frame's by more than chance, add the difference."""
+    """Add the light that an estimate lacks over a wide area, where chance cannot explain it."""
     height, width = frames.shape[-2:]
-    # Padding with zeros and dividing by the area keeps a part-filled cell at the edge from counting as a whole one.
-    planes = torch.cat([frames - estimate, estimate, torch.ones_like(frames)], 1)
+    # Zero padding, and dividing by the area, count a cell at the edge for only what it holds.
+    planes = torch.cat([frames - estimate, estimate, torch.ones_like(frames)], dim=1)
     cells = F.avg_pool2d(F.pad(planes, (0, -width % CELL, 0, -height % CELL)), CELL)
-    lost, level, area = blur(cells, SIGMA / CELL).chunk(3, 1)
-    lost, level = lost / area, level / area
-    chance = level.clamp(min=1e-3) / (4 * math.pi * SIGMA**2)
-    surprise = (lost.square() / (6 * chance)).square().clamp(max=1e9)
-    returned = F.interpolate(lost * surprise / (surprise + 1), scale_factor=CELL, mode="bilinear")
+    lost, level, area = blur(cells, SIGMA / CELL).chunk(3, dim=1)
+    lost = lost / area
+    variance = (level / area).clamp(min=DARKEST_LEVEL) / WINDOW_AREA
+    odds = (lost.square() / (HALF_RETURNED * variance)).square().clamp(max=1e9)
+    returned = F.interpolate(lost * odds / (odds + 1), scale_factor=CELL, mode="bilinear")
     return estimate + returned[..., :height, :width]

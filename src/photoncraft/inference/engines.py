@@ -89,7 +89,7 @@ class Engines:
         return self.trackers if self.is_aligned else None
 
     def _samples(self, movies: Iterable[Movie]) -> Iterator[list[list[Movie]]]:
-        """Group movies by sample, then by channel. What is left in a group are a volume's planes."""
+        """Group movies by sample, then by channel. A volume's planes stay together."""
         samples: dict[tuple[int, ...], dict[range, list[Movie]]] = {}
         for movie in movies:
             sample = place_of(movie, movie.layout.find("C"), self._depth_axis)

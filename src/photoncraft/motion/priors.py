@@ -184,7 +184,8 @@ def _local_motion(
     else:
         patterns, excess = _principal_components(scores, freedom)
         prior = excess / precision
-    patterns, prior = patterns[:, prior > 0], prior[prior > 0].view(-1, 1, 1, 1)
+    patterns = patterns[:, prior > 0]
+    prior = prior[prior > 0].view(-1, 1, 1, 1)
     if not len(prior):
         return torch.zeros_like(coarser)
     if is_causal:

@@ -88,7 +88,7 @@ def _discounted(frame: Tensor, aligned: Rings) -> Rings:
     finest_power = (across[..., ::2, :] - across[..., 1::2, :]).square() / 4
     variance = window_means(binned(frame, 2), SHARPNESS_WINDOW).relu() + 1
     excess = (window_means(finest_power, SHARPNESS_WINDOW) / variance - MOST_FROM_NOISE).relu()
-    if not excess.any():
+    if excess.is_cpu and not excess.any():  # a GPU would have to be waited for
         return aligned
     excess = F.interpolate(excess, scale_factor=2, mode="bilinear")[..., :height, :width]
     return aligned._replace(
