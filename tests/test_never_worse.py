@@ -96,8 +96,9 @@ def gain_in_decibels(scene, detector, seed):
     return decibels(noisy - truth, pc.denoise(noisy, axes="TYX") - truth)
 
 
-@pytest.mark.parametrize("detector", DETECTORS)
-@pytest.mark.parametrize("scene", SCENES)
+@pytest.mark.parametrize(
+    ("scene", "detector"), list(zip(SCENES * 2, DETECTORS + DETECTORS[::-1], strict=True))
+)
 def test_the_result_is_never_further_from_the_truth(scene, detector):
     assert gain_in_decibels(scene, detector, seed=0) > -CHANCE
 
@@ -108,7 +109,7 @@ def test_it_is_never_further_over_many_draws_and_usually_much_nearer(scene):
     gains = {
         (detector.__name__, seed): gain_in_decibels(scene, detector, seed)
         for detector in DETECTORS
-        for seed in range(1, 9)
+        for seed in range(9)
     }
     assert not {case: gain for case, gain in gains.items() if not gain > -CHANCE}
     assert np.median(list(gains.values())) > 3

@@ -57,7 +57,7 @@ SCENES = {
 }
 
 
-@pytest.mark.parametrize("frames", [1, 2, 6])
+@pytest.mark.parametrize("frames", [1, 2, pytest.param(6, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("scene", SCENES)
 def test_a_scene_that_fills_the_field_is_not_noise(scene, frames):
     light = SCENES[scene](frames)
@@ -66,7 +66,7 @@ def test_a_scene_that_fills_the_field_is_not_noise(scene, frames):
     assert (noise.is_correlated, noise.lag) == (False, 1)
 
 
-@pytest.mark.parametrize("frames", [1, 2, 6])
+@pytest.mark.parametrize("frames", [1, 2, pytest.param(6, marks=pytest.mark.slow)])
 def test_very_bright_small_particles_are_not_taken_for_smoothed_noise(frames):
     light = particles(frames, 800, 30_000, 1, sigma=1) + 300
     assert assumed_over_true(pc.calibrate(filmed(light), axes="TYX"), light) < 2
@@ -91,6 +91,7 @@ FILTERS = {
 
 @pytest.mark.parametrize("peak", [2, 50])
 @pytest.mark.parametrize("kind", FILTERS)
+@pytest.mark.slow
 def test_filtered_shot_noise_is_not_a_scene(kind, peak):
     light = still_movie(6, peak, (SIDE, SIDE))
     noisy = FILTERS[kind](filmed(light).astype(float))
@@ -118,6 +119,7 @@ def test_real_widefield_noise_stays_correlated_in_every_quarter(data, colour):
 
 
 @pytest.mark.parametrize("motion", ["jumps", "drift", "jitter"])
+@pytest.mark.slow
 def test_a_sample_that_moves_by_a_quarter_of_the_frame(motion):
     shifts = {
         "jumps": rng(1).uniform(-24, 24, (8, 2)),
@@ -132,6 +134,7 @@ def test_a_sample_that_moves_by_a_quarter_of_the_frame(motion):
 
 
 @pytest.mark.parametrize("step", [3, 70])
+@pytest.mark.slow
 def test_a_large_frame_is_followed_to_the_pixel(step):
     scene = 3 + 60 * (ndimage.gaussian_filter(rng().normal(size=(400, 400)), 3) > 0)
     light = np.array([np.roll(scene, step * time, 0) for time in range(3)])
