@@ -1,7 +1,7 @@
 """How long the docks take to follow a drag of s_min or of the wipe. It needs a screen.
 
-An update runs from the mouse's move until the dock is repainted and napari has the new picture.
-Drawing the canvas is timed apart: it is the graphics card's work, and slow without one.
+An update runs from the mouse's move until napari has the new picture and the whole dock has been
+drawn. Putting the window on the screen is timed apart: OpenGL does that, slowly if in software.
 """
 
 import time
@@ -47,13 +47,12 @@ def milliseconds(work: Callable[[], object], clock: Callable[[], float]) -> floa
 def drag(
     dock: Dock, move: Callable[[float], object], places: Iterable[float], clock: Callable[[], float]
 ) -> list[str]:
-    """The median and the 95th percentile of the updates, and the median of the canvas's draws."""
+    """The median and the 95th percentile of the updates, and the median of the window's draws."""
     updates = []
     draws = []
     for place in places:
-        updates.append(
-            milliseconds(partial(move, place), clock) + milliseconds(dock.repaint, clock)
-        )
+        handling = milliseconds(partial(move, place), clock)
+        updates.append(handling + milliseconds(dock.grab, clock))
         draws.append(milliseconds(QApplication.processEvents, clock))
     figures = (np.median(updates), np.quantile(updates, 0.95), np.median(draws))
     return [f"{figure:.1f}" for figure in figures]
@@ -96,7 +95,7 @@ if __name__ == "__main__":
     clock = time.thread_time if options.parse_args().busy else time.perf_counter
     viewer = napari.Viewer()
     viewer.window.resize(1440, 870)
-    heading("Dragging", "Median update (ms)", "95th percentile (ms)", "Then the canvas (ms)")
+    heading("Dragging", "Median update (ms)", "95th percentile (ms)", "Then the window (ms)")
     row("s_min, 2,000 pairs", *dragging_s_min(viewer, clock))
     row(f"The wipe, {len(CHANNELS)} x {SIDE} x {SIDE}", *dragging_the_wipe(viewer, clock))
     viewer.close()

@@ -93,6 +93,7 @@ def test_the_wipe_shows_a_composite_raw_on_one_side(
 
     endings = [
         lambda: viewer.layers.remove(WIPE),
+        lambda: viewer.layers.move(viewer.layers.index(WIPE), 0),
         dock.look.flip.native.click,
         lambda: setattr(viewer.canvas.grid, "enabled", True),
     ]

@@ -154,11 +154,10 @@ class LookPanel(QWidget):
             self._worker.start(subject.mapping(time, self.kind), show, self._failed)
 
     def _is_wipe_spoiled(self, provenance: Provenance) -> bool:
-        """Whether its layer was deleted, or its denoised side no longer shows the result."""
+        """Whether its raw side is gone, or its denoised side no longer shows the result."""
         if self.kind != WIPE:
             return False
-        is_deleted = self.wipe.layer is not None and self.wipe.layer not in self._dock.viewer.layers
-        return is_deleted or not shown_alone(self._dock.session, provenance)
+        return self.wipe.is_lost or not shown_alone(self._dock.session, provenance)
 
     def _draw_wipe(self, subject: Subject, time: int) -> None:
         viewer = self._dock.viewer

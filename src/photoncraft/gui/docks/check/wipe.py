@@ -51,6 +51,16 @@ class Wipe:
         self.layer: Image | None = None
         self.fraction = 0.5  # of the width that is raw
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether the user has deleted its layer, or moved that under the result."""
+        layers = list(self._viewer.layers)
+        if self.layer is None:
+            return False
+        if self.layer not in layers:
+            return True
+        return self._result in layers[layers.index(self.layer) :]
+
     def show(self, result: Image, picture: np.ndarray) -> None:
         """Lay an RGB picture of the frame in view over a denoised layer."""
         displayed = self._own_axes(result)
