@@ -230,6 +230,25 @@ def test_a_reopened_result_is_paired_and_each_channel_is_traced(
         assert dock.state.traces.denoised[:, 0] == pytest.approx(clean[:, channel, 20, 40])
 
 
+@pytest.mark.slow
+def test_the_wipe_lies_on_a_stabilised_part_in_a_transposed_view(viewer, open_dock, until):
+    noisy = drifting()
+    viewer.add_image(noisy, axis_labels="TYX", scale=(1, 2, 2), contrast_limits=(0, 255))
+    part = Selection(slice(1, 7), (slice(10, 50), slice(20, 80)))
+    (result,) = denoise(viewer, part, stabilise=True).denoised.values()
+    dock = open_dock("Check")
+    viewer.dims.order = (0, 2, 1)
+    viewer.dims.set_current_step(0, 3)
+    viewer.reset_view()
+    dock.look.shows["wipe"].value = True
+    until(lambda: dock.look.wipe.layer)
+    dock.look.slider.value = 250
+    wipe = dock.look.wipe.layer
+    assert np.array_equal(wipe.extent.world[0], result.extent.world[0])
+    assert np.array_equal(wipe.data[0, ..., 0], noisy[3, 10:20, 20 + 3 * DRIFT : 80 + 3 * DRIFT])
+    assert not dock.look.flip.enabled
+
+
 @pytest.mark.parametrize("stabilise", [False, True])
 def test_a_part_is_measured_where_it_lies(stabilise):
     noisy = np.stack([drifting() // 2, drifting()], 1)

@@ -86,6 +86,8 @@ class CheckDock(Dock):
                 if value is not None:
                     box.value = value
         self.channel.native.setVisible(len(self.state.channels) > 1)
+        subject = self.state.subject
+        self.traces.setHidden(subject is not None and len(subject.movie) == 1)  # a still
         self._show_status()
 
     def _pairing_changed(self, words: str) -> None:

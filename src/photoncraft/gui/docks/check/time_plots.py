@@ -19,7 +19,7 @@ LEAST_ROW_HEIGHT = 38
 FILLED = 0.7  # of a row, which keeps its ticks clear of the next row's
 FILLED_ALONE = 0.97
 RAW_QUANTILES = (0.005, 0.995)  # a few spikes of noise must not flatten a row
-MOTION_HEIGHT = 115
+MOTION_HEIGHT = 125
 LEAST_MOTION = 2  # pixels that the motion's axis spans, so that a still sample looks still
 
 
