@@ -15,7 +15,7 @@ from qtpy.QtWidgets import QApplication
 
 import photoncraft as pc
 from photoncraft.gui.docks.check.dock import CheckDock
-from photoncraft.gui.docks.denoise.results import add_result
+from  import add_result
 from photoncraft.gui.docks.retrain.dock import RetrainDock
 from photoncraft.gui.state import session_of
 from photoncraft.gui.widgets.dock import Dock

@@ -11,7 +11,7 @@ from photoncraft.gui.docks.check.raw_picture import Look, painting
 from photoncraft.gui.docks.check.regions import PALETTE, Roi
 from photoncraft.gui.docks.check.subject import Subject
 from photoncraft.gui.docks.check.wipe import NAME as WIPE
-from photoncraft.gui.docks.denoise.results import add_result
+from  import add_result
 from photoncraft.gui.state import session_of
 from photoncraft.inference.selection import EVERYTHING, Selection, computing, selected_result
 from photoncraft.progress import finish

@@ -51,9 +51,9 @@ def assert_in_step(dock):
     assert cut.count.text() == f"{kept.sum()} of 400 pairs kept"
     assert cut.field.value == pytest.approx(s_min, abs=1e-3) == cut.histogram.line.value()
     assert cut.histogram.kept_mean.value() == pytest.approx(pairs.scores[kept].mean(), abs=1e-4)
-    assert pairs.scores[cut.upper.index] == pairs.scores[kept].min()
-    assert pairs.scores[cut.lower.index] == pairs.scores[~kept].max()
-    for shown in (cut.upper, cut.lower):
+    assert pairs.scores[cut.upper_row.index] == pairs.scores[kept].min()
+    assert pairs.scores[cut.lower_row.index] == pairs.scores[~kept].max()
+    for shown in (cut.upper_row, cut.lower_row):
         wanted = [*pairs.pair(shown.index), pairs.difference(shown.index)]
         assert np.array_equal(shown.panes.frames, wanted)
 
@@ -65,7 +65,7 @@ def test_choosing_s_min(dock, viewer, qtbot, until):
     assert dock.pages.currentWidget() is cut
     assert dock.state.s_min == pairs.s_min
     assert_in_step(dock)
-    assert min(cut.upper.panes.side, cut.lower.panes.side) >= 150
+    assert min(cut.upper_row.panes.side, cut.lower_row.panes.side) >= 150
     assert dock.body.width() <= dock.viewport().width()
     assert dock.verticalScrollBar().maximum() == 0
 
@@ -77,7 +77,7 @@ def test_choosing_s_min(dock, viewer, qtbot, until):
     assert dock.state.s_min < pairs.peak - 0.07 * np.ptp(histogram.span)
     assert_in_step(dock)
     cut.slider.value = 0
-    assert (cut.count.text(), cut.lower.index) == ("400 of 400 pairs kept", None)
+    assert (cut.count.text(), cut.lower_row.index) == ("400 of 400 pairs kept", None)
     overlay = viewer.layers[NAME]
     until(lambda: not overlay.data.any())
     cut.auto.native.click()
@@ -88,7 +88,7 @@ def test_choosing_s_min(dock, viewer, qtbot, until):
     tallest = histogram.counts[1:-1].argmax() + 1
     low, high = histogram.edges[tallest : tallest + 2]
     qtbot.mouseClick(histogram.viewport(), LEFT, pos=point_at(histogram, (low + high) / 2))
-    assert low <= pairs.scores[cut.lower.index] < pairs.scores[cut.upper.index] <= high
+    assert low <= pairs.scores[cut.lower_row.index] < pairs.scores[cut.upper_row.index] <= high
 
     dock.copy.native.click()
     assert f"--count 400 --s-min {pairs.s_min:.9g}" in QApplication.clipboard().text()

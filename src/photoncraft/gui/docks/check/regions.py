@@ -91,7 +91,7 @@ class RoiFinder:
             if kind not in OPEN_SHAPES:
                 points = np.array([self._in_stack(layer.data_to_world(at)) for at in vertices])
                 outline = _outline(points[:, self._frame_axes], kind)
-                pixels = polygon(*outline.T, self._frame_shape)
+                pixels = polygon(outline[:, 0], outline[:, 1], self._frame_shape)
                 rois += self._rois(f"shape {number}", colour, pixels, points[0])
         return rois
 

@@ -125,7 +125,8 @@ class TracePanel(QWidget):
         subject = self._state.subject
         self.setEnabled(subject is not None)
         is_time_lapse = subject is not None and subject.denoiser.layout.time is not None
-        self.frame_rate.setVisible(is_time_lapse and subject.seconds_per_frame is None)
+        is_timed = subject is not None and subject.seconds_per_frame is not None
+        self.frame_rate.setVisible(is_time_lapse and not is_timed)
         self.frame_rate.setValue(self._state.frame_rate)
         self._show()
         self._retrace_soon()

@@ -6,7 +6,7 @@ So the raw side is one opaque picture over the denoised layers, which ends at th
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -139,7 +139,7 @@ class Wipe:
         key[self._across] = slice(max(round(self.fraction * self._width), 1))
         return self._whole[tuple(key)]
 
-    def _fraction_at(self, world: Sequence[float]) -> float:
+    def _fraction_at(self, world: np.ndarray) -> float:
         assert self._result is not None
         return (self._result.world_to_data(world)[self._across] + 0.5) / self._width
 
@@ -148,7 +148,7 @@ class Wipe:
         point[list(self._viewer.dims.displayed[-2:])] = self._viewer.scene.camera.center[-2:]
         return point
 
-    def _fractions_around(self, world: Sequence[float], pixels: float) -> list[float]:
+    def _fractions_around(self, world: np.ndarray, pixels: float) -> list[float]:
         """Those at so many pixels of the screen to the left and to the right of a point."""
         camera = self._viewer.scene.camera
         step = np.zeros(len(world))
@@ -182,13 +182,13 @@ class Wipe:
         is_drawing = active is not None and active.mode != "pan_zoom"
         if is_drawing or event.button != LEFT_BUTTON or event.modifiers:
             return
-        low, high = sorted(self._fractions_around(event.position, GRIP))
+        low, high = sorted(self._fractions_around(np.array(event.position), GRIP))
         if not low <= self.fraction <= high:
             return
         event.handled = True  # or the camera would pan too
         yield
         while event.type == "mouse_move" and self.layer is not None:
-            self.move_to(self._fraction_at(event.position))
+            self.move_to(self._fraction_at(np.array(event.position)))
             yield
 
 

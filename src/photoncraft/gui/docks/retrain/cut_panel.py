@@ -79,18 +79,18 @@ class CutPanel(QWidget):
             tooltip="Red where a dropped pair's target differs from its input beyond the noise.",
         )
         self._headings = headings("Input", "Target", f"Difference (±{DIFFERENCE_RANGE} sd)")
-        self.upper = PairRow()
-        self.lower = PairRow()
+        self.upper_row = PairRow()
+        self.lower_row = PairRow()
         column(
             legend(),
             self.histogram,
             row(self.slider, self.field, self.auto),
             row(self.count, self.overlay),
             self._headings,
-            self.upper.panes,
-            self.upper.caption,
-            self.lower.panes,
-            self.lower.caption,
+            self.upper_row.panes,
+            self.upper_row.caption,
+            self.lower_row.panes,
+            self.lower_row.caption,
             holder=self,
         )
         self.histogram.dragged.connect(self._slide_to)
@@ -110,15 +110,15 @@ class CutPanel(QWidget):
         matches = self._state.matches
         for control in (self.slider, self.field, self.auto, self.overlay):
             control.enabled = matches is not None
-        for shown in (self._headings, self.upper.panes, self.lower.panes):
+        for shown in (self._headings, self.upper_row.panes, self.lower_row.panes):
             shown.setVisible(matches is not None)
         if matches is not None:
             self.histogram.show_scores(matches.pairs.scores, matches.pairs.plot_range)
             return
         self.histogram.show_scores(np.zeros(0), NO_SPAN)
         self.count.setText("")
-        self.upper.clear()
-        self.lower.clear()
+        self.upper_row.clear()
+        self.lower_row.clear()
 
     def _slider_moved(self, step: int) -> None:
         self._slide_to(float(np.interp(step, (0, SLIDER_STEPS), self.histogram.span)))
@@ -142,8 +142,8 @@ class CutPanel(QWidget):
         set_quietly(self.slider, round(np.interp(s_min, self.histogram.span, (0, SLIDER_STEPS))))
         set_quietly(self.field, float(np.clip(s_min, -SCORE_LIMIT, SCORE_LIMIT)))
         self.count.setText(f"{len(ranking) - dropped:,} of {len(ranking):,} pairs kept")
-        self.upper.show(ranking, dropped, "The worst pair kept")
-        self.lower.show(ranking, dropped - 1, "The best pair dropped")
+        self.upper_row.show(ranking, dropped, "The worst pair kept")
+        self.lower_row.show(ranking, dropped - 1, "The best pair dropped")
 
     def _show_bin(self, low: float, high: float) -> None:
         if self._state.matches is None:
@@ -151,5 +151,5 @@ class CutPanel(QWidget):
         ranking = self._state.matches.ranking
         ranks = range(ranking.count_below(low), ranking.count_below(high))
         if ranks:
-            self.upper.show(ranking, ranks[-1], "The best pair in that bar")
-            self.lower.show(ranking, ranks[0], "The worst pair in that bar")
+            self.upper_row.show(ranking, ranks[-1], "The best pair in that bar")
+            self.lower_row.show(ranking, ranks[0], "The worst pair in that bar")

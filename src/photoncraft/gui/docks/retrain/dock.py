@@ -53,7 +53,7 @@ class RetrainDock(Dock):
             self.outcome: "3. Train",
         }
         for page, title in titles.items():
-            page.layout().setContentsMargins(0, SPACING, 0, 0)
+            page.setContentsMargins(0, SPACING, 0, 0)
             self.pages.addTab(page, title)
         self.pages.setStyleSheet("QTabWidget::pane { border: none }")
         self._make_buttons()
@@ -130,14 +130,14 @@ class RetrainDock(Dock):
             self.pages.setCurrentWidget(self.setup)
         for page, is_reached in ((self.cut, has_matches), (self.outcome, has_training)):
             self.pages.setTabEnabled(self.pages.indexOf(page), is_reached)
-        page = self.pages.currentWidget()
+        current = self.pages.currentWidget()
         self.setup.find_matches.enabled = is_idle and has_images
         self.train.enabled = is_idle and state.matches is not None
         self.longer.native.setVisible(state.can_train_longer)
         self.save.enabled = state.retrained is not None
         self.copy.enabled = has_images
-        self._train_row.setVisible(is_idle and page is not self.setup)
-        self._save_row.setVisible(page is not self.cut)
+        self._train_row.setVisible(is_idle and current is not self.setup)
+        self._save_row.setVisible(current is not self.cut)
 
     def _matches_changed(self) -> None:
         matches = self.state.matches
@@ -152,7 +152,7 @@ class RetrainDock(Dock):
 
     def _make_room_for_panes(self) -> None:
         """Only now, since docks in tabs share one width, which the image pays for."""
-        width = self.cut.upper.panes.minimumWidth() + MARGINS
+        width = self.cut.upper_row.panes.minimumWidth() + MARGINS
         if self.width() < width:
             self.soon(self._fit_image, LAYOUT_MILLISECONDS)
         self.setMinimumWidth(width)

@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QSpinBox, QWidget
 
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.retrain.state import RetrainState
-from photoncraft.gui.widgets.controls import button, column, form, text
+from photoncraft.gui.widgets.controls import Part, button, column, form, text
 from photoncraft.gui.widgets.dock import Dock
 from photoncraft.gui.widgets.model_picker import ModelPicker
 from photoncraft.training.patchcraft.settings import DEFAULT_COUNT, LIMITS, RetrainSettings
@@ -69,7 +69,7 @@ class MatchingPanel(QWidget):
         self.find_matches = button(
             "Find matches", "Make training pairs from neighbouring frames.", self._find
         )
-        fields = {
+        fields: dict[str, Part] = {
             "Start from": self.model.box,
             "Patch size n": self.patch,
             "Search box B": self.box,
@@ -77,7 +77,9 @@ class MatchingPanel(QWidget):
             "Pairs": self.count,
         }
         parts = (text(INTRODUCTION), self.images, form(fields), self.find_matches)
-        column(*parts, holder=self).layout().setAlignment(Qt.AlignmentFlag.AlignTop)
+        layout = column(*parts, holder=self).layout()
+        assert layout is not None
+        layout.setAlignment(Qt.AlignmentFlag.AlignTop)
         state.matches_changed.connect(self._show_automatic)
         dock.follow_layers(self._layers_changed)
         self._offer_images(dock.viewer.layers.selection.active)
@@ -105,7 +107,7 @@ class MatchingPanel(QWidget):
     def _offer_images(self, newcomer: Layer | None) -> None:
         chosen = self.images.value
         self.images.reset_choices()
-        offered = list(self.images.choices)
+        offered = self._session.raw_images()
         if not self._state.images:
             chosen = [image for image in offered if newcomer in image.layers] or chosen
         self.images.value = [image for image in chosen if image in offered] or offered[-1:]
