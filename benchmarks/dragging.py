@@ -15,7 +15,7 @@ from qtpy.QtWidgets import QApplication
 
 import photoncraft as pc
 from photoncraft.gui.docks.check.dock import CheckDock
-from  import add_result
+from photoncraft.gui.docks.denoise.results import adding_result
 from photoncraft.gui.docks.retrain.dock import RetrainDock
 from photoncraft.gui.state import session_of
 from photoncraft.gui.widgets.dock import Dock
@@ -79,7 +79,8 @@ def dragging_the_wipe(viewer: napari.Viewer, clock: Callable[[], float]) -> list
     session = session_of(viewer)
     (raw,) = session.raw_images()
     denoiser = pc.Denoiser(session.snapshot(raw).stack(), axes="CTYX")
-    add_result(viewer, raw, denoiser, denoiser.result(finish(denoiser.run())))
+    result = denoiser.result(finish(denoiser.run()))
+    finish(adding_result(viewer, raw, denoiser, result))
     dock = CheckDock(viewer)
     viewer.window.add_dock_widget(dock)
     dock.look.shows["wipe"].value = True

@@ -11,7 +11,7 @@ from photoncraft.gui.docks.check.raw_picture import Look, painting
 from photoncraft.gui.docks.check.regions import PALETTE, Roi
 from photoncraft.gui.docks.check.subject import Subject
 from photoncraft.gui.docks.check.wipe import NAME as WIPE
-from  import add_result
+from photoncraft.gui.docks.denoise.results import adding_result
 from photoncraft.gui.state import session_of
 from photoncraft.inference.selection import EVERYTHING, Selection, computing, selected_result
 from photoncraft.progress import finish
@@ -27,7 +27,7 @@ def denoise(viewer, selection=EVERYTHING, **settings):
     stack, layout = session.snapshot(raw).resolved()
     denoiser = pc.Denoiser(stack, axes=layout.axes, **settings)
     result = finish(computing(selected_result(denoiser, selection)))
-    add_result(viewer, raw, denoiser, result, selection)
+    finish(adding_result(viewer, raw, denoiser, result, selection))
     return session.results[0]
 
 
