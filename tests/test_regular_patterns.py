@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 from sensors import CAMERA, corrected, counts_of, detector_of, middle_frame, scmos
-from simulation import blobs, filmed, rms, rng, spot, still_movie
+from simulation import blobs, counted, filmed, rms, rng, spot, still_movie
 
 import photoncraft as pc
 from photoncraft.noise import mosaic
+from photoncraft.sensor.calibration import calibrate_together
 
 YY, XX = np.indices((96, 96))
 TIME = np.arange(12)[:, None, None]
@@ -166,3 +167,13 @@ def test_any_region_of_a_split_frame_can_be_put_together(height, width, draw):
     region = tuple(slice(start, start + draw.draw(st.integers(1, 9))) for start in starts)
     cells = mosaic.split(frame, 2)[..., *mosaic.cells_under(region, (height, width), 2)]
     assert np.array_equal(mosaic.interleave(cells, region, (height, width), 2), frame[..., *region])
+
+
+def test_calibrating_alone_or_together_sees_the_noise_behind_interference():
+    light = still_movie(12, 10)
+    rows, columns = np.indices(light.shape[1:])
+    hum = 3 * np.sin(0.3 * rows + 0.7 * columns + rng().uniform(0, 7, (12, 1, 1)))
+    stacks = [pc.Stack(counted(light, seed) + hum, "TYX") for seed in (0, 1)]
+    assert pc.calibrate(stacks[0]) == pc.Denoiser(stacks[0]).noise[0]
+    (together,) = calibrate_together(stacks, None)
+    assert together.variance(5) * together.spread == pytest.approx(5, rel=0.15)

@@ -8,8 +8,8 @@ from .io.reading import read_all as read_all
 from .io.writing import write as write
 from .networks.catalogue import load_model as load_model
 from .networks.model import Model as Model
-from .noise.calibration import calibrate as calibrate
 from .noise.model import NoiseModel as NoiseModel
+from .sensor.calibration import calibrate as calibrate
 from .training.patchcraft.pairs import Pairs as Pairs
 from .training.patchcraft.pairs import craft_pairs as craft_pairs
 from .training.patchcraft.retraining import retrain as retrain

@@ -34,8 +34,9 @@ from photoncraft.inference.selection import EVERYTHING, selected_result
 from photoncraft.io import formats
 from photoncraft.io.writing import opened_output, writing
 from photoncraft.networks.catalogue import load_model
-from photoncraft.noise.calibration import calibrate_channels, calibrate_together
+from photoncraft.noise.calibration import calibrate_channels
 from photoncraft.progress import Progress, Task, as_part
+from photoncraft.sensor.calibration import calibrate_together
 from photoncraft.sensor.dark import fixed_pattern
 from photoncraft.sensor.detector import characterise
 

@@ -1,16 +1,12 @@
 """Measuring a detector's noise from the data alone."""
 
-from __future__ import annotations
-
-import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from photoncraft.data.axes import Layout
-from photoncraft.data.stack import Stack, as_stack, movies
-from photoncraft.errors import GuessedAxesWarning, InputError
+from photoncraft.data.stack import Stack, movies
+from photoncraft.errors import InputError
 from photoncraft.noise.blocks import FEWEST_BLOCKS, Fit, fit_blocks
 from photoncraft.noise.model import UNCORRELATED, NoiseModel, noise_models
 from photoncraft.noise.offset import checked_offset
@@ -21,9 +17,6 @@ from photoncraft.noise.scene import ROUNDING
 from photoncraft.noise.shape import Shape
 from photoncraft.noise.spectrum import WHITE, correlation_of, spread_of
 from photoncraft.noise.transfer_curve import Points, TransferCurve, fit_curve
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 BRIGHTEST_PIXELS = 200  # under the highest value, which it is compared with
 FEWEST_SATURATED = 3  # pixels
@@ -37,68 +30,9 @@ FAR_TOO_HIGH = 2.5  # over a median, which real noise with long tails also lower
 GAUSSIAN_PHOTONS = 3  # in a pixel: under that a median says little
 
 
-def calibrate(array: ArrayLike, *, axes: str | None = None) -> NoiseModel:
-    """Measure one channel's noise, from a time-lapse or a single frame.
-
-    Parameters
-    ----------
-    array : numpy.ndarray, dask.array.Array or Stack
-        The raw data of one channel, in the detector's own units. About two million pixels of it
-        are measured, whatever its size.
-    axes : str, optional
-        A letter for each axis, such as "TYX". By default from the metadata, else guessed from
-        the shape, with a `GuessedAxesWarning`.
-
-    Returns
-    -------
-    NoiseModel
-        The gain, zero level, correlation and saturation that the data shows.
-
-    Raises
-    ------
-    InputError
-        If the array is not an image, has several channels, or is a ratio of dim images.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import photoncraft as pc
-    >>> light = np.broadcast_to(np.linspace(5, 50, 128), (10, 128, 128))
-    >>> counts = 100 + 2 * np.random.default_rng(0).poisson(light)
-    >>> noise = pc.calibrate(counts, axes="TYX")
-    >>> round(noise.gain, 1), round(noise.offset)
-    (2.0, 100)
-    """
-    stack = as_stack(array)
-    layout = stack.layout(axes)
-    if layout.channels > 1:
-        raise InputError(
-            f"Each channel has its own noise, and axes {layout} make {layout.channels} channels: "
-            "calibrate one at a time, or pass axes= if these are not channels."
-        )
-    if layout.guess:
-        warnings.warn(f"The axes were taken to be {layout}.", GuessedAxesWarning, stacklevel=2)
-    return calibrate_channels(stack, layout)[0]
-
-
 def calibrate_channels(stack: Stack, layout: Layout) -> list[NoiseModel]:
     """A noise model for each channel."""
     return [measure_noise(planes) for planes in _planes_by_channel(stack, layout)]
-
-
-def calibrate_together(stacks: list[Stack], axes: str | None) -> list[NoiseModel] | None:
-    """A noise model for each channel, from all the stacks at once. None if there are none."""
-    if not stacks:
-        return None
-    by_stack = [_planes_by_channel(stack, stack.layout(axes)) for stack in stacks]
-    if len({len(channels) for channels in by_stack}) > 1:
-        raise InputError(
-            "These files differ in their number of channels, so they cannot share a noise model."
-        )
-    return [
-        measure_noise([plane for planes in channel for plane in planes])
-        for channel in zip(*by_stack, strict=True)
-    ]
 
 
 def _planes_by_channel(stack: Stack, layout: Layout) -> list[list[Plane]]:

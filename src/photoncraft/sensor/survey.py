@@ -5,6 +5,7 @@ Each channel gets one glance, at the middle of a few planes. More is read only f
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -42,7 +43,7 @@ def survey(
         glance = _glance(channel)
         found = _regular_structure(channel, glance, noise[number], is_grey=layout.colours == 1)
         if found.has_regular_structure and given is None:
-            noise[number] = _noise_behind(found, channel)
+            noise[number] = noise_behind([(found, channel)])
         if seeks_pattern:
             found = replace(found, patterns=_patterns(found, channel, glance, noise[number]))
         findings.append(found)
@@ -89,8 +90,15 @@ def _without_gaps(planes: np.ndarray) -> np.ndarray:
     return np.where(is_gap, np.nanmean(planes, (-2, -1), keepdims=True), planes)
 
 
-def _noise_behind(found: Findings, channel: Channel) -> NoiseModel:
-    """Measure the noise again, on what the pipeline will see."""
+def noise_behind(channels: Sequence[tuple[Findings, Channel]]) -> NoiseModel:
+    """Measure one detector's noise on what the pipeline will see of one or more channels."""
+    planes = [plane for found, channel in channels for plane in _planes_behind(found, channel)]
+    noise = measure_noise(planes)
+    excess = np.mean([found.stripes.excess if found.stripes else 1 for found, _ in channels])
+    return replace(noise, gain=noise.gain / excess)
+
+
+def _planes_behind(found: Findings, channel: Channel) -> list[Plane]:
     stripes = found.stripes
 
     def evenly_lit(plane: np.ndarray) -> np.ndarray:
@@ -99,9 +107,10 @@ def _noise_behind(found: Findings, channel: Channel) -> NoiseModel:
             return plane
         return stripes.relit(plane, 1 / stripes.illumination(_without_gaps(plane)))
 
-    parts = channel.changed(evenly_lit).by_filter(found.period)
-    noise = measure_noise([Plane(movie, part.colour) for part in parts for movie in part.movies])
-    return replace(noise, gain=noise.gain / stripes.excess) if stripes else noise
+    parts = [channel]
+    if found.has_regular_structure:
+        parts = channel.changed(evenly_lit).by_filter(found.period)
+    return [Plane(movie, part.colour) for part in parts for movie in part.movies]
 
 
 def _patterns(
