@@ -19,7 +19,7 @@ FINEST_BAND = 0.38  # and above: a lens leaves this to the noise
 DETAIL_SIGMAS = (1, 4)  # the band-pass that small objects come through
 RESULT_SIGMA = 2  # the result's detail is what is finer than this
 MOST_EXCESS_POWER = 1.25
-MOST_LIKENESS = 0.2  # the correlation with the result, times the skewness
+MOST_LIKENESS = 0.15  # the correlation with the result, times the skewness
 SMALLEST_SIDE = 32  # pixels. Smaller frames say too little
 
 LAGS = (4, 8, 12)  # frames. Nearer ones are anticorrelated by pooling, which hides a loss
