@@ -274,6 +274,7 @@ class Retraining:
         is_trdpd = isinstance(self._estimator.network, Trdpd)
         if is_trdpd and noise.is_correlated and not self._is_paper:
             selection.consider(adapted(self._estimator, noise).to(self._sampler.device), 0)
+            selection.curve = [(0, selection.verdict.gain)]  # of the weights that training takes
             self._estimator = selection.estimator.copy().to(self._sampler.device)
             yield Progress("Training", 0, 1, selection.status)
         return selection
