@@ -21,7 +21,7 @@ from photoncraft.gui.widgets.dock import PLUGIN
 from photoncraft.samples import CELLS
 
 FOLDER = Path(__file__).with_name("images")
-TRAINING_SECONDS = 30
+TRAINING_SECONDS = 60
 
 
 def until(condition: Callable[[], object], then: float = 0.5) -> None:

@@ -106,6 +106,7 @@ def adding_result(
     provenance = Provenance(name, raw, denoised, denoiser, result.data, selection)
     session.add_result(provenance)
     _move_into(viewer, next(iter(denoised.values())))
+    yield Progress("Adding layers", 1, 1)
 
 
 def _move_into(viewer: ViewerModel, layer: Image) -> None:
