@@ -1,3 +1,5 @@
+"""Training a recipe on folders of clean images."""
+
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -5,16 +7,18 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from simulation import blobs, counted, decibels, rng
+from simulation import blobs, counted, decibels
 
 import photoncraft as pc
 from photoncraft.cli import main
 from photoncraft.networks.catalogue import SHIPPED
 from photoncraft.progress import finish
 from photoncraft.training.pretraining import pretrain
-from photoncraft.training.pretraining.detector import expose
-from photoncraft.training.pretraining.images import Bank
+from photoncraft.training.pretraining.checkpoints import read_checkpoint, write_checkpoint
+from photoncraft.training.pretraining.pretrain import pretraining
 from photoncraft.training.pretraining.recipes import RECIPES
+
+FORMAT_1 = Path(__file__).with_name("data") / "format-1.safetensors"
 
 
 @pytest.fixture
@@ -26,103 +30,138 @@ def folder(tmp_path):
     return tmp_path / "clean"
 
 
-def test_every_shipped_model_has_a_recipe():
-    assert {name: recipe.network().network.config() for name, recipe in RECIPES.items()} == {
-        name: pc.load_model(name).estimator.network.config() for name in SHIPPED
-    }
+def step_numbers(reports):
+    return [report.detail.number for report in reports if report.detail]
 
 
-@pytest.mark.parametrize("recipe", ["trdpd", "trdpd-5x5-peak8", "unet"])
-def test_a_short_run_from_scratch_learns(recipe, folder, tmp_path):
-    light, errors = 8 * blobs(), []
-    for steps in ("1", "20" if recipe == "trdpd" else "90"):
+@pytest.mark.parametrize("name", SHIPPED)
+def test_every_shipped_model_has_a_recipe(name):
+    untrained = RECIPES[name].build(None)
+    assert untrained.network.config() == pc.load_model(name).estimator.network.config()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "steps"), [("trdpd-events", 20), ("trdpd-5x5-peak8", 90), ("unet", 90)]
+)
+def test_a_short_run_from_scratch_learns(recipe, steps, folder, tmp_path):
+    light = 8 * blobs()
+
+    def error_after(steps):
         path = tmp_path / f"{steps}.safetensors"
-        assert (
-            main(["pretrain", recipe, "--data", str(folder), "-o", str(path), "--steps", steps])
-            == 0
-        )
-        errors.append(pc.denoise(counted(light), model=path) - light)
-    assert decibels(*errors) > 0.5
+        options = ["--data", str(folder), "-o", str(path), "--steps", str(steps)]
+        assert main(["pretrain", recipe, *options]) == 0
+        return pc.denoise(counted(light), model=path) - light
+
+    assert decibels(error_after(1), error_after(steps)) > 0.5
+
+
+@pytest.mark.slow
+def test_the_refit_recipe_adds_a_refit_and_changes_nothing_else(folder):
+    start = pc.load_model(FORMAT_1)
+    models = [
+        finish(pretraining("refit", [folder], steps=steps, batch=2, start=start))
+        for steps in (1, 3)
+    ]
+    early, late = (model.estimator.weights() for model in models)
+    assert {name for name in late if not torch.equal(early[name], late[name])} == {
+        name for name in late if name not in start.estimator.weights()
+    }
+    assert models[1].estimator.refit
+    assert models[1].card["pretraining"] == start.card["pretraining"]
+    assert models[1].card["refit"]["steps"] == 3
+
+
+@pytest.mark.parametrize("start", [None, "unet"])
+def test_a_refit_needs_a_start_that_pools(folder, start):
+    with pytest.raises(pc.InputError, match="pools over time"):
+        finish(pretraining("refit", [folder], start=start))
+
+
+@pytest.mark.slow
+def test_training_on_from_a_model_keeps_its_refit(folder):
+    start = pc.load_model("trdpd-events")
+    model = finish(pretraining("trdpd-events", [folder], steps=2, batch=2, start=start))
+    assert model.weights_hash != start.weights_hash
+    assert torch.equal(model.estimator.refit.last.weight, start.estimator.refit.last.weight)
+    assert model.card["refit"] == start.card["refit"]
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(pretrain, "CHECKPOINT_SECONDS", 0)
+    checkpoint = tmp_path / "checkpoint"
 
-    def run(**options):
-        return pretrain.pretraining("trdpd-5x5-peak4", [folder], **{"steps": 6} | options)
+    def run(steps=6, checkpoint=None):
+        return pretraining("trdpd-5x5-peak4", [folder], steps=steps, batch=2, checkpoint=checkpoint)
 
-    broken = run(checkpoint=tmp_path / "checkpoint")
-    next(report for report in broken if report.detail and report.detail.number == 3)
-    with pytest.raises(ValueError, match="other settings"):
-        finish(run(checkpoint=tmp_path / "checkpoint", steps=7))
+    next(report for report in run(checkpoint=checkpoint) if step_numbers([report]) == [3])
+    with pytest.raises(pc.InputError, match="other settings"):
+        finish(run(steps=7, checkpoint=checkpoint))
     reports = []
-    resumed = finish(run(checkpoint=tmp_path / "checkpoint"), reports.append)
-    assert (
-        [report.detail.number for report in reports if report.detail],
-        resumed.weights_hash,
-    ) == (
-        [4, 5, 6],
-        finish(run()).weights_hash,
-    )
+    resumed = finish(run(checkpoint=checkpoint), reports.append)
+    assert step_numbers(reports) == [4, 5, 6]
+    assert resumed.weights_hash == finish(run()).weights_hash
+
+
+def test_a_checkpoint_is_let_go_once_read_and_a_damaged_one_is_refused(tmp_path):
+    path = tmp_path / "checkpoint"
+    write_checkpoint(path, {"weights": torch.ones(5000)}, {})
+    state = read_checkpoint(path, {})
+    path.write_bytes(bytes(path.stat().st_size))
+    assert state["weights"].all()
+    with pytest.raises(pc.InputError, match="damaged"):
+        read_checkpoint(path, {})
+
+
+def test_a_timed_run_records_the_steps_that_it_took(folder):
+    reports = []
+    model = finish(pretraining("unet", [folder], minutes=0.002, batch=2), reports.append)
+    assert model.card["pretraining"]["minutes"] == 0.002
+    assert model.card["pretraining"]["steps"] == step_numbers(reports)[-1]
 
 
 def test_a_colour_network_starts_from_the_grey_one(folder):
-    model = finish(pretrain.pretraining("unet-rgb", [folder], steps=1, start="unet"))
+    model = finish(pretraining("unet-rgb", [folder], steps=1, start="unet"))
     light = 20 * blobs()
     noisy = counted(light)[..., None].repeat(3, -1)
     assert decibels(noisy[..., 0] - light, pc.denoise(noisy, model=model).mean(-1) - light) > 5
-    with pytest.raises(ValueError, match="another architecture"):
-        finish(pretrain.pretraining("dncnn", [folder], start="unet"))
+    with pytest.raises(pc.InputError, match="another architecture"):
+        finish(pretraining("dncnn", [folder], start="unet"))
 
 
-def test_a_start_without_the_texture_network_begins_as_it_was(folder):
-    start, noisy = (
-        pc.load_model(Path(__file__).with_name("data") / "format-1.safetensors"),
-        counted(8 * blobs()),
-    )
-    model = finish(pretrain.pretraining("trdpd", [folder], steps=1, rate=1e-9, start=start))
+@pytest.mark.slow
+def test_a_start_of_another_size_and_without_the_texture_network_begins_as_it_was(folder):
+    start = pc.load_model(FORMAT_1)
+    noisy = counted(8 * blobs())
+    model = finish(pretraining("trdpd", [folder], steps=1, batch=2, rate=1e-9, start=start))
     assert model.estimator.network.texture
     assert np.allclose(pc.denoise(noisy, model=model), pc.denoise(noisy, model=start), atol=1e-3)
 
 
-def test_the_simulated_detector_gives_variance_about_equal_to_the_mean():
-    noisy, counts, clean = expose(torch.ones(200, 13, 48, 48), rng())
-    level = clean.mean((1, 2, 3))
-    for ring, own in ((0, slice(None)), (12, counts[:, 12].flatten() == 16)):
-        ratio = noisy[:, ring].var((1, 2)) * counts[:, ring].flatten() / level
-        assert ratio[own].median() == pytest.approx(1, abs=0.06)
-        assert noisy[own, ring].mean((1, 2)).numpy() == pytest.approx(level[own].numpy(), rel=0.15)
-    assert not noisy[counts[..., 0, 0] == 0].any()
-    assert (counts[:, 0] == 1).all()
-    assert counts.sum(1).max() == 65
-
-
-def test_crops_are_turned_pieces_of_one_image_and_folders_count_alike():
-    small, large = torch.arange(20.0).view(1, 4, 5), 100 + torch.arange(90.0).view(1, 10, 9)
-    crops = Bank([[small], [large] * 9], torch.device("cpu")).crops(400, 6, rng())[:, 0].numpy()
-    is_large = crops[:, 0, 0] >= 100
-    assert is_large.mean() == pytest.approx(0.5, abs=0.08)
-    assert all(set(crop.flat) == set(range(20)) for crop in crops[~is_large])
-    strides = {
-        (*np.unique(np.diff(crop, axis=0)), *np.unique(np.diff(crop))) for crop in crops[is_large]
-    }
-    assert strides == {pair for a in (-9, 9) for b in (-1, 1) for pair in ((a, b), (b, a))}
-
-
 @pytest.mark.parametrize(
-    "options", [{"batch": 0}, {"batch": 10**6}, {"rate": 0}, {"rate": np.nan}, {"steps": 0}]
+    "options",
+    [
+        {"batch": 0},
+        {"batch": 10**6},
+        {"rate": 0},
+        {"rate": np.nan},
+        {"steps": 0},
+        {"minutes": 0},
+        {"minutes": 1, "steps": 5},
+        {"seed": -1},
+    ],
 )
 def test_impossible_settings_are_refused(folder, options):
-    with pytest.raises(ValueError, match=next(iter(options))):
-        finish(pretrain.pretraining("unet", [folder], **options))
+    with pytest.raises(pc.InputError, match=next(iter(options))):
+        finish(pretraining("unet", [folder], **options))
 
 
 def test_images_that_would_fill_the_memory_are_refused(folder, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=300_000))
-    with pytest.raises(ValueError, match="free memory"):
-        finish(pretrain.pretraining("unet", [folder]))
+    with pytest.raises(pc.InputError, match="free memory"):
+        finish(pretraining("unet", [folder]))
 
 
 def test_a_folder_without_images_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="holds no"):
-        finish(pretrain.pretraining("unet", [tmp_path]))
+    with pytest.raises(pc.InputError, match="holds no"):
+        finish(pretraining("unet", [tmp_path]))

@@ -96,3 +96,22 @@ def test_only_a_lone_z_stack_goes_without(refit, axes, is_refitted):
         model.estimator.refit = stage
         results.append(pc.denoise(noisy, axes=axes, model=model, noise=pc.NoiseModel(gain=1)))
     assert np.array_equal(*results) != is_refitted
+
+
+@pytest.mark.slow
+def test_a_region_of_a_refitted_frame_equals_that_part_of_the_whole():
+    light = still_movie(5, shape=(420, 64))
+    light[2] *= 1.3
+    denoiser = pc.Denoiser(counted(light), axes="TYX", model="trdpd-events")
+    whole = denoiser.frame((2, 0, 0)).values
+    part = denoiser.frame((2, 0, 0), np.s_[301:340, :]).values
+    assert np.allclose(part, whole[:, 301:340], atol=0.02)
+
+
+@pytest.mark.slow
+def test_retraining_leaves_the_refit_as_it_was(boxed_movie):
+    start = pc.load_model("trdpd-events")
+    retrained = pc.retrain(boxed_movie[1], model=start, steps=10, count=100)
+    assert retrained.weights_hash != start.weights_hash
+    for name, values in start.estimator.refit.state_dict().items():
+        assert torch.equal(retrained.estimator.refit.state_dict()[name], values)

@@ -1,30 +1,63 @@
 """Random draws, in the words that simulations use."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+
+from photoncraft.transfers import upload
 
 
 class RandomDraws:
-    """A draw is one number, or an array of this `shape`."""
+    """Draws for one scene."""
 
-    def __init__(self, random: np.random.Generator, shape: tuple[int, ...] | None = None) -> None:
-        self.random, self.shape = random, shape
+    def __init__(self, random: np.random.Generator) -> None:
+        self.random = random
 
-    def sometimes(self, likelihood: float) -> Any:
-        return self.uniform() < likelihood
+    def sometimes(self, probability: float) -> bool:
+        """True with this probability."""
+        return self.uniform() < probability
 
-    def uniform(self, low: float = 0, high: float = 1, size: Any = None) -> Any:
-        return self.random.uniform(low, high, self.shape if size is None else size)
+    def uniform(self, low: float = 0, high: float = 1) -> float:
+        """One number between two bounds."""
+        return self.random.uniform(low, high)
 
-    def decades(self, low: float, high: float) -> Any:
-        """Uniform on a logarithmic scale."""
-        return math.e ** self.uniform(math.log(low), math.log(high))
+    def log_uniform(self, low: float, high: float) -> float:
+        """One number between two bounds, uniform on a logarithmic scale."""
+        return math.exp(self.uniform(math.log(low), math.log(high)))
+
+    def index(self, length: int) -> int:
+        """A place in a sequence."""
+        return int(self.random.integers(length))
 
     def normal(self, *shape: int) -> np.ndarray:
+        """An array of standard normal values."""
         return self.random.standard_normal(shape, np.float32)
+
+    def flags(self, probability: float, *shape: int) -> np.ndarray:
+        """An array that is true with this probability."""
+        return self.random.random(shape) < probability
+
+
+class BatchDraws:
+    """Draws with one value for each crop of a batch, shaped (batch, 1, 1, 1)."""
+
+    def __init__(self, random: np.random.Generator, batch: int) -> None:
+        self.random = random
+        self.shape = (batch, 1, 1, 1)
+
+    def sometimes(self, probability: float) -> np.ndarray:
+        """True with this probability. As a factor, it switches an effect off for other crops."""
+        return self.uniform() < probability
+
+    def uniform(self, low: float = 0, high: float = 1) -> np.ndarray:
+        """Numbers between two bounds."""
+        return self.random.uniform(low, high, self.shape)
+
+    def log_uniform(self, low: float, high: float) -> np.ndarray:
+        """Numbers between two bounds, uniform on a logarithmic scale."""
+        return np.exp(self.uniform(math.log(low), math.log(high)))
 
 
 def generator_on(device: torch.device, random: np.random.Generator) -> torch.Generator:
@@ -32,6 +65,6 @@ def generator_on(device: torch.device, random: np.random.Generator) -> torch.Gen
     return torch.Generator(device).manual_seed(int(random.integers(2**62)))
 
 
-def sent(values: Any, like: torch.Tensor) -> torch.Tensor:
+def tensor_like(values: ArrayLike, like: torch.Tensor) -> torch.Tensor:
     """Draws made on the host, with another tensor's type and device."""
-    return torch.as_tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+    return upload(torch.as_tensor(values, dtype=like.dtype), like.device)

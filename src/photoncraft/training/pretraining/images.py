@@ -1,6 +1,7 @@
-"""Folders of clean training images."""
+"""Folders of clean training images, and crops of them."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -13,81 +14,114 @@ from torch import Tensor
 from photoncraft.errors import InputError
 from photoncraft.planes import mirrored
 from photoncraft.progress import Progress, Task
+from photoncraft.transfers import upload
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
-SMALLEST_SIDE = 64
+TIFF_SUFFIXES = {".tif", ".tiff"}
+SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", *TIFF_SUFFIXES}
+SMALLEST_SIDE = 64  # pixels
+FEWEST_MOVIE_FRAMES = 16  # a shorter stack may well be channels, and is taken only as stills
 
 
-def reading_images(folders: list[Path], channels: int) -> Task[list[list[Tensor]]]:
-    """Each folder's images as (channels, Y, X), their brightest value 1. Each plane of a stack is an image."""
-    room, found = psutil.virtual_memory().available // 3, []
+class TrainingImage(NamedTuple):
+    """One plane of a file."""
+
+    pixels: Tensor  # (channels, Y, X), whose brightest value is 1
+    stack: np.ndarray | None  # (plane, Y, X): the grey movie or Z stack that it is part of
+    plane: int  # its place in that stack
+
+
+Folder = list[TrainingImage]
+
+
+def reading_images(folders: list[Path], channels: int) -> Task[list[Folder]]:
+    """Read each folder's images into memory. Every plane of a stack is an image."""
+    free_bytes = psutil.virtual_memory().available // 3
+    found = []
     for folder in folders:
-        paths = sorted(
-            path
-            for path in folder.rglob("*")
-            if path.suffix.lower() in SUFFIXES and path.name[0] != "."
-        )
-        images: list[Tensor] = []
+        paths = sorted(path for path in folder.rglob("*") if _is_image(path))
+        images: Folder = []
         for number, path in enumerate(paths):
             yield Progress(f"Reading {folder.name}", number, len(paths))
-            for image in _planes(path, channels):
-                if min(image.shape[1:]) >= SMALLEST_SIDE and 0 < image.max() < np.inf:
-                    images.append(torch.from_numpy(np.maximum(image, 0) / image.max()))
-                    room -= image.nbytes
-            if room < 0:
+            planes = _read_planes(path, channels)
+            images += _usable_images(planes)
+            free_bytes -= planes.nbytes
+            if free_bytes < 0:
                 raise InputError(
-                    f"The images up to {path} fill a third of the free memory. Train on fewer."
+                    f"The images up to {path} fill a third of the free memory, so train on fewer."
                 )
         if not images:
             kind = "colour images" if channels == 3 else "images"
             raise InputError(
-                f"{folder} holds no PNG, JPEG or TIFF {kind} of at least {SMALLEST_SIDE} pixels a side."
+                f"{folder} holds no PNG, JPEG or TIFF {kind} "
+                f"of at least {SMALLEST_SIDE} pixels a side."
             )
         found.append(images)
     return found
 
 
-def _planes(path: Path, channels: int) -> list[np.ndarray]:
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+
+
+def _read_pixels(path: Path) -> np.ndarray:
     try:
-        if path.suffix.lower() in (".tif", ".tiff"):
-            pixels = tifffile.imread(path)
-        else:
-            with Image.open(path) as picture:
-                pixels = np.asarray(
-                    picture.convert("RGB") if picture.mode in ("P", "LA", "CMYK") else picture
-                )
+        if path.suffix.lower() in TIFF_SUFFIXES:
+            return tifffile.imread(path)
+        with Image.open(path) as picture:
+            is_grey_or_rgb = picture.mode not in ("P", "LA", "CMYK")
+            return np.asarray(picture if is_grey_or_rgb else picture.convert("RGB"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} could not be read as an image: {error}") from error
-    pixels = pixels.astype("f4")
+
+
+def _read_planes(path: Path, channels: int) -> np.ndarray:
+    """(plane, channels, Y, X). A grey file has no planes for a colour network."""
+    pixels = _read_pixels(path).astype("f4")
     if pixels.ndim > 2 and pixels.shape[-1] in (3, 4):
-        colour = np.moveaxis(pixels.reshape(-1, *pixels.shape[-3:])[..., :3], -1, 1)
-        return list(colour if channels == 3 else colour.mean(1, keepdims=True))
-    return list(pixels.reshape(-1, 1, *pixels.shape[-2:])) if channels == 1 else []
+        rgb = pixels.reshape(-1, *pixels.shape[-3:])[..., :3]
+        colours = np.moveaxis(rgb, -1, 1)
+        return colours if channels == 3 else colours.mean(1, keepdims=True)
+    grey = pixels.reshape(-1, 1, *pixels.shape[-2:])
+    return grey if channels == 1 else grey[:0]
 
 
-class Bank:
+def _usable_images(planes: np.ndarray) -> Folder:
+    if min(planes.shape[2:]) < SMALLEST_SIDE:
+        return []
+    is_movie = len(planes) >= FEWEST_MOVIE_FRAMES and np.isfinite(planes).all()
+    stack = planes[:, 0] if is_movie else None
+    return [
+        TrainingImage(torch.from_numpy(np.maximum(plane, 0) / plane.max()), stack, index)
+        for index, plane in enumerate(planes)
+        if 0 < plane.max() < np.inf
+    ]
+
+
+class CropSampler:
     """Images of any sizes, on a device, from which a batch of crops is cut at once."""
 
-    def __init__(self, folders: list[list[Tensor]], device: torch.device) -> None:
-        """Each folder gets an equal share of the crops."""
-        images = [image for folder in folders for image in folder]
+    def __init__(self, groups: list[list[Tensor]], device: torch.device) -> None:
+        """Each group of (channels, Y, X) images gets an equal share of the crops."""
+        images = [image for group in groups for image in group]
         self.pixels = torch.cat([image.flatten(1) for image in images], 1).to(device)
         self.shapes = np.array([image.shape[1:] for image in images])
-        self.starts = self.shapes.prod(1).cumsum() - self.shapes.prod(1)
-        self.shares = np.concatenate(
-            [np.full(len(folder), 1 / len(folder) / len(folders)) for folder in folders]
+        sizes = self.shapes.prod(1)
+        self.starts = sizes.cumsum() - sizes
+        self.probabilities = np.concatenate(
+            [np.full(len(group), 1 / len(group) / len(groups)) for group in groups]
         )
 
-    def crops(self, count: int, size: int, random: Generator) -> Tensor:
-        """(count, channels, size, size), each in one of the eight flips and turns. A small image is mirrored."""
-        chosen = random.choice(len(self.shapes), count, p=self.shares)
+    def crops(self, count: int, side: int, random: Generator) -> Tensor:
+        """(count, channels, side, side), randomly flipped and turned. Small images are mirrored."""
+        chosen = random.choice(len(self.shapes), count, p=self.probabilities)
         shapes = self.shapes[chosen][..., None]
-        places = random.integers((shapes - size).clip(0) + 1) + np.arange(size)
-        lines = mirrored(torch.from_numpy(places), torch.from_numpy(shapes)).numpy()
-        lines[:, 0] = lines[:, 0] * shapes[:, 1] + self.starts[chosen, None]
-        lines = np.where(random.random((count, 2, 1)) < 0.5, lines, lines[..., ::-1])
-        lines = np.where(random.random((count, 1, 1)) < 0.5, lines, lines[:, ::-1])
-        rows, columns = torch.from_numpy(lines).to(self.pixels.device, non_blocking=True).unbind(1)
-        return (
-            self.pixels[:, rows[:, :, None] + columns[:, None]].transpose(0, 1).float().contiguous()
-        )
+        corners = random.integers((shapes - side).clip(0) + 1)
+        places = torch.from_numpy(corners + np.arange(side))
+        # A pixel's place in `pixels` is the sum of an offset for its row and one for its column.
+        offsets = mirrored(places, torch.from_numpy(shapes)).numpy()  # (count, 2, side)
+        offsets[:, 0] = offsets[:, 0] * shapes[:, 1] + self.starts[chosen, None]
+        flipped = np.where(random.random((count, 2, 1)) < 0.5, offsets, offsets[..., ::-1])
+        transposed = np.where(random.random((count, 1, 1)) < 0.5, flipped, flipped[:, ::-1])
+        rows, columns = upload(torch.from_numpy(transposed), self.pixels.device).unbind(1)
+        crops = self.pixels[:, rows[:, :, None] + columns[:, None]]
+        return crops.transpose(0, 1).float().contiguous()

@@ -1,0 +1,78 @@
+"""With `trdpd-events`, events keep their size and none are made up.
+
+These are small versions of the experiments in benchmarks/events.py.
+"""
+
+import runpy
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import tifffile
+
+import photoncraft as pc
+
+events = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "events.py"))
+denoise = partial(pc.denoise, axes="TYX", model="trdpd-events")
+pytestmark = pytest.mark.slow
+
+
+def test_calcium_transients_keep_their_height_and_do_not_show_early():
+    figures = events.calcium(denoise, frames=200)
+    assert 0.5 < figures["height kept, 2.5 to 4 sd"] < 1.06
+    assert 0.85 < figures["height kept, 4 to 6 sd"] < 1.06
+    assert 0.93 < figures["height kept, 6 to 12 sd"] < 1.06
+    assert abs(figures["shown a frame early, 4 to 6 sd"]) < 0.1
+    assert figures["trace error, of the raw trace's"] < 0.5
+
+
+def test_with_only_the_past_it_keeps_more_of_a_transient_than_the_default_model():
+    figures = events.calcium(partial(denoise, pool="past"), frames=200)
+    default = events.calcium(partial(denoise, pool="past", model="trdpd"), frames=200)
+    for sizes in ("2.5 to 4", "4 to 6", "6 to 12"):
+        name = f"height kept, {sizes} sd"
+        assert default[name] + 0.03 < figures[name] < 1.06
+
+
+def test_transients_keep_their_height_under_real_correlated_noise(data):
+    recording = tifffile.imread(data / "timelapse" / "two_photon_calcium.tif")[:130]
+    figures = events.planted(denoise, recording)
+    assert 0.68 < figures["height kept, 6 sd"] < 1.06
+    assert 0.83 < figures["height kept, 12 sd"] < 1.06
+
+
+def test_voltage_spikes_keep_their_depth():
+    figures = events.voltage(denoise, frames=120)
+    assert 0.6 < figures["depth kept, 5 sd"] < 1.06
+    assert 0.85 < figures["depth kept, 8 sd"] < 1.06
+    assert 0.93 < figures["depth kept, 13 sd"] < 1.06
+
+
+def test_dim_puncta_keep_their_light():
+    figures = events.puncta(denoise, side=128)
+    assert 0.95 < figures["light kept, 1 photons in 30 frames"] < 1.06
+    assert 0.92 < figures["light kept, 4 photons in a still"] < 1.06
+
+
+def test_a_faint_step_shows_when_it_happens():
+    figures = events.step(denoise, side=120)
+    assert abs(figures["shown in the 3 frames before"]) < 0.1
+    assert 0.85 < figures["shown in the 3 frames after"] < 1.1
+
+
+def test_a_recovery_keeps_its_half_time():
+    figures = events.recovery(denoise, side=72)
+    assert figures["half-time, of the raw one"] == pytest.approx(1, abs=0.035)
+
+
+def test_silent_cells_do_not_seem_to_fire():
+    figures = events.silence(denoise, frames=100)
+    assert figures["trace error, of the raw trace's"] < 0.26
+    assert figures["points over 2 sd, in 1,000"] < 1
+
+
+def test_no_objects_appear_in_an_empty_field():
+    figures = events.emptiness(denoise, side=96)
+    assert figures["ripple in a still, of the raw noise"] < 0.05
+    assert figures["ripple in 30 frames, of the raw noise"] < 0.015
