@@ -65,6 +65,7 @@ def test_flags_do_what_the_python_options_do(run):
         ("denoise a.tif -o c.tif --scheduler unused", "OME-Zarr only"),
         ("denoise a.tif -o out --frames 1:2 --scheduler unused", "whole inputs"),
         ("retrain a.tif -o m.safetensors --seconds 60 --steps 5", "--seconds and --steps"),
+        ("pretrain trdpd --data . -o m.safetensors --steps 5 --minutes 1", "steps or minutes"),
         ("check a.tif --labels b.tif", "add -o"),
     ],
 )

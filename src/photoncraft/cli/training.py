@@ -78,10 +78,13 @@ def retrain(
 
 
 def pretrain(
-    recipe: Annotated[str, Argument(help="A shipped model's name.", show_default=False)],
+    recipe: Annotated[str, Argument(help="A shipped model's name, or refit.", show_default=False)],
     data: Annotated[list[Path], Option(help="A folder of clean images. May be repeated.")],
     output: ModelOutput,
     steps: Annotated[int | None, Option(help="By default the recipe's.")] = None,
+    minutes: Annotated[
+        float | None, Option(help="Train for this long instead of a number of steps.")
+    ] = None,
     batch: Annotated[
         int | None, Option(help="Crops in a step. By default the recipe's, which suits a CPU.")
     ] = None,
@@ -104,6 +107,7 @@ def pretrain(
         recipe,
         data,
         steps=steps,
+        minutes=minutes,
         batch=batch,
         rate=rate,
         start=start,
