@@ -104,7 +104,12 @@ def test_the_literal_recipe_darkens_photon_counts_and_the_default_does_not():
 def test_patch_and_box_follow_the_noise_and_the_motion():
     scene = 60 * blobs((128, 128), sigma=3)
     still = np.repeat(scene[None], 8, 0)
-    moving = np.array([np.roll(scene, 9 * time, 1) for time in range(8)])
+    # Lanes that run against each other are more than alignment can follow.
+    is_odd_lane = np.arange(128)[:, None] // 32 % 2
+    leftward, rightward = (
+        np.array([np.roll(scene, speed * time, 1) for time in range(8)]) for speed in (-9, 9)
+    )
+    moving = np.where(is_odd_lane, leftward, rightward)
     calm = pc.craft_pairs(counted(still), axes="TYX", count=40).settings
     busy = pc.craft_pairs(boxed(moving), axes="TYX", count=40).settings
     assert (calm["patch"], calm["box"]) == (21, 11)

@@ -26,7 +26,7 @@ MOST_CROPS = 192
 BATCH_SIZE = 16
 PROBE_SIZE = 0.3  # of the noise: the step of the finite difference that gives the divergence
 ERROR_RATIO_SPREAD = 0.4  # how far from 1 a trained network's error over its divergence may lie
-LEAST_ERROR_RATIO = 0.6  # lower ones overstated gains of 5 dB and more
+LEAST_ERROR_RATIO = 0.55  # lower ones overstated gains of 5 dB and more
 LEAST_ERROR = 1e-9  # photons squared. It only keeps a ratio finite
 LEVEL_WINDOW = 5  # pixels over which brightness is averaged to scale the probe
 
