@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from qtpy.QtCore import QPoint, QPointF, Qt
 from qtpy.QtWidgets import QApplication
-from simulation import blobs, counted
+from simulation import blobs, counted, filmed, still_movie
 
 import photoncraft as pc
 from photoncraft.gui.docks.retrain.failure_overlay import NAME, SHARES
@@ -112,7 +114,7 @@ def test_an_empty_place_is_not_marked_even_if_its_pairs_are_dropped():
 
 
 def test_training_uses_the_cut_goes_on_and_outlives_its_file(
-    dock, viewer, until, save_as, tmp_path, monkeypatch
+    dock, open_dock, viewer, until, save_as, tmp_path, monkeypatch
 ):
     drawn = []
     gather = PairSampler.gather
@@ -130,6 +132,9 @@ def test_training_uses_the_cut_goes_on_and_outlives_its_file(
         return dock.state.outcome.model.card["retraining"]
 
     monkeypatch.setattr(PairSampler, "gather", spy)
+    denoise = open_dock("Denoise")
+    denoise.live.value = False
+    dock.parent().raise_()
     s_min = round(dock.state.matches.pairs.peak - 0.02, 3)
     dock.cut.field.value = s_min
     dock.seconds.value = 3600
@@ -147,6 +152,9 @@ def test_training_uses_the_cut_goes_on_and_outlives_its_file(
     assert longer["settings"]["steps"] > first["settings"]["steps"]
     assert np.array_equal(dock.outcome.gains.getData(), np.transpose(longer["curve"]))
     assert dock.session.models[-1] is dock.state.retrained
+    until(lambda: denoise.state.denoiser and denoise.state.denoiser.model is dock.state.retrained)
+    assert denoise.settings.model.box.value is dock.state.retrained
+    assert denoise.live.value
 
     viewer.layers.remove("raw")
     until(lambda: not viewer.layers)
@@ -158,6 +166,27 @@ def test_training_uses_the_cut_goes_on_and_outlives_its_file(
     until(lambda: not dock.saving.is_busy)
     saved = pc.load_model(tmp_path / "scope.safetensors")
     assert saved.weights_hash == dock.state.retrained.weights_hash
+
+
+def test_it_takes_the_camera_from_the_denoise_dock(viewer, open_dock, until, tmp_path):
+    columns = np.arange(96, dtype="f4") % 2 * 40 - 20
+    pc.write(tmp_path / "dark.tif", filmed(np.zeros((20, 96, 96))) + columns, axes="TYX")
+    viewer.add_image(filmed(still_movie(8)) + columns, axis_labels="TYX")
+    denoise = open_dock("Denoise")
+    denoise.live.value = False
+    dark = pc.read(tmp_path / "dark.tif")
+    denoise.state.update(replace(denoise.state.settings, noise=pc.NoiseModel(2.5, 99), dark=dark))
+    dock = open_dock("Retrain")
+    dock.setup.count.value = 100
+    dock.setup.find_matches.native.click()
+    until(lambda: dock.state.matches)
+    assert dock.state.matches.settings.dark is dark
+    assert [noise.gain for noise in dock.state.matches.pairs.noise] == [2.5]
+    dock.copy.native.click()
+    assert "--noise NOISE.json --dark" in QApplication.clipboard().text()
+    assert "dark.tif" in QApplication.clipboard().text()
+    viewer.window.remove_dock_widget(denoise)
+    assert dock.setup.settings().dark is None
 
 
 def test_refusals_are_one_sentence_and_the_controls_come_back(dock, viewer, until, messages):

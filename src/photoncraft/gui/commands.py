@@ -6,8 +6,13 @@ import shlex
 import sys
 from collections.abc import Mapping
 
-from photoncraft.gui.composite import Composite
+from numpy.typing import ArrayLike
 
+from photoncraft.data.stack import Stack
+from photoncraft.gui.composite import Composite
+from photoncraft.settings import Noise
+
+NOISE_FILE = "NOISE.json"  # stands for known camera values
 PLAIN_WORD = re.compile(r"[\w./:\\-]+")
 POWERSHELL_QUOTES = re.compile("(['\u2018-\u201b])")  # it takes curly quotes for straight ones
 
@@ -43,6 +48,22 @@ def model_argument(model: object) -> str:
     if isinstance(model, str | os.PathLike):
         return str(model)
     return str(getattr(model, "path", None) or "MODEL.safetensors")
+
+
+def camera_options(noise: Noise, dark: ArrayLike | None) -> dict[str, object]:
+    """The options for known camera values and for dark frames from a file."""
+    return {
+        "noise": None if noise is None else NOISE_FILE,
+        "dark": dark.sources[0] if isinstance(dark, Stack) else None,
+    }
+
+
+def copied_message(noise: Noise) -> str:
+    """What to tell a user who has copied a command."""
+    words = "The command is on the clipboard."
+    if noise is not None:
+        words += f" Save values, in the Denoise dock, writes its {NOISE_FILE}."
+    return words
 
 
 def _for_powershell(word: str) -> str:

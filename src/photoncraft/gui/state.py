@@ -23,6 +23,7 @@ from photoncraft.gui.snapshot import Snapshot
 from photoncraft.inference.selection import EVERYTHING, Selection
 from photoncraft.io.formats import WRITTEN_SUFFIXES
 from photoncraft.io.reading import read
+from photoncraft.settings import DenoiseSettings
 
 if TYPE_CHECKING:
     from photoncraft.inference.denoiser import Denoiser
@@ -67,6 +68,8 @@ class Session:
         self.models: list[Model] = []  # retrained since napari started
         self.overlays: WeakSet[Layer] = WeakSet()  # previews and maps, which are never inputs
         self.results: list[Provenance] = []  # and the preview, newest first
+        # The Denoise dock's while it is open. Retraining takes their known noise and dark frames.
+        self.denoise_settings = DenoiseSettings()
         self._chosen_axes: WeakKeyDictionary[Image, str] = WeakKeyDictionary()
         self._raw_of: dict[Image, Image] = {}
         self._looked_up: WeakSet[Image] = WeakSet()

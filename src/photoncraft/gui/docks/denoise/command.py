@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-from photoncraft.data.stack import Stack
 from photoncraft.gui import commands
 from photoncraft.gui.docks.denoise.state import DenoiseState
-
-NOISE_FILE = "NOISE.json"  # stands for known camera values
 
 
 def command_for(state: DenoiseState) -> str:
@@ -18,8 +15,7 @@ def command_for(state: DenoiseState) -> str:
     options: dict[str, object] = dict(state.denoiser.settings.record())
     options["model"] = commands.model_argument(settings.model)
     options["no_align"] = not options.pop("align")
-    options["noise"] = None if settings.noise is None else NOISE_FILE
-    options["dark"] = settings.dark.sources[0] if isinstance(settings.dark, Stack) else None
+    options |= commands.camera_options(settings.noise, settings.dark)
     options["dtype"] = state.run_output_type
     selection = state.selection
     tag = image.tag

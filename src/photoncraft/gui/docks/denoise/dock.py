@@ -16,17 +16,18 @@ from napari.utils.notifications import show_info, show_warning
 from qtpy.QtCore import Qt
 
 from photoncraft.doctor import idle_gpu_advice
+from photoncraft.gui import commands
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.denoise import findings
 from photoncraft.gui.docks.denoise.axes_row import AxesRow
 from photoncraft.gui.docks.denoise.batch_dialog import BatchDialog
-from photoncraft.gui.docks.denoise.command import NOISE_FILE, command_for
+from photoncraft.gui.docks.denoise.command import command_for
 from photoncraft.gui.docks.denoise.noise_panel import NoisePanel
 from photoncraft.gui.docks.denoise.preview import Preview
 from photoncraft.gui.docks.denoise.results import Finished, adding_result, denoising
 from photoncraft.gui.docks.denoise.selection_panel import SelectionPanel
 from photoncraft.gui.docks.denoise.settings_panel import SettingsPanel
-from photoncraft.gui.docks.denoise.state import DenoiseState
+from photoncraft.gui.docks.denoise.state import DEFAULTS, DenoiseState
 from photoncraft.gui.widgets.controls import (
     Part,
     ask_to_save,
@@ -136,6 +137,11 @@ class DenoiseDock(Dock):
     def is_running(self) -> bool:
         """Whether a run has started whose layers are not all there yet."""
         return self.running.is_busy or self._adding is not None
+
+    def shut_down(self) -> None:
+        """Camera values that can no longer be seen must not reach retraining."""
+        self.session.denoise_settings = DEFAULTS
+        super().shut_down()
 
     def remove_overlays(self) -> None:
         """Take the preview away. A result that is being added stays."""
@@ -316,10 +322,7 @@ class DenoiseDock(Dock):
 
     def _copy_command(self) -> None:
         copy_text(command_for(self.state))
-        words = "The command is on the clipboard."
-        if self.state.settings.noise is not None:
-            words += f" Save values, under Camera and noise, writes its {NOISE_FILE}."
-        show_info(words)
+        show_info(commands.copied_message(self.state.settings.noise))
 
 
 def _label(image: Composite) -> str:

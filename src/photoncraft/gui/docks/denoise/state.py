@@ -88,6 +88,7 @@ class DenoiseState:
         self.selection = EVERYTHING
         self.problem = ""  # why there is no denoiser
         self.settings, self.output_type = _recall()
+        self.settings_changed.connect(self._share_settings)
 
     @property
     def run_output_type(self) -> str:
@@ -202,6 +203,9 @@ class DenoiseState:
     def _on_problem(self, words: str) -> None:
         self.problem = words
         self.denoiser_changed.emit()
+
+    def _share_settings(self) -> None:
+        self._session.denoise_settings = self.settings
 
     def _remember(self) -> None:
         values = {name: getattr(self.settings, name) for name in REMEMBERED}

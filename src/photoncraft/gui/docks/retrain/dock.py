@@ -209,6 +209,7 @@ class RetrainDock(Dock):
         options = {
             "axes": self.session.chosen_axes(images[0]),
             "model": commands.model_argument(self.setup.model.value),
+            **commands.camera_options(settings.noise, settings.dark),
             "patch": settings.patch,
             "box": settings.box,
             "burst": settings.burst,
@@ -218,7 +219,7 @@ class RetrainDock(Dock):
         }
         inputs = [commands.input_of(image) for image in images]
         copy_text(commands.command("retrain", inputs, f"OUTPUT{MODEL_SUFFIX}", options))
-        show_info("The command is on the clipboard.")
+        show_info(commands.copied_message(settings.noise))
 
 
 def _saved(path: Path) -> None:

@@ -67,7 +67,9 @@ class MatchingPanel(QWidget):
             value=DEFAULT_COUNT, min=fewest, max=most, step=500, tooltip="How many pairs to make."
         )
         self.find_matches = button(
-            "Find matches", "Make training pairs from neighbouring frames.", self._find
+            "Find matches",
+            "Make training pairs, with the Denoise dock's known values and dark frames.",
+            self._find,
         )
         fields: dict[str, Part] = {
             "Start from": self.model.box,
@@ -85,9 +87,11 @@ class MatchingPanel(QWidget):
         self._offer_images(dock.viewer.layers.selection.active)
 
     def settings(self) -> RetrainSettings:
-        """As the controls stand."""
+        """As the controls stand, with the camera that the Denoise dock was told of."""
         return RetrainSettings(
             model=self.model.value,
+            noise=self._session.denoise_settings.noise,
+            dark=self._session.denoise_settings.dark,
             count=self.count.value,
             patch=self.patch.chosen,
             box=self.box.chosen,
