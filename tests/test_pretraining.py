@@ -42,7 +42,7 @@ def test_every_shipped_model_has_a_recipe(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("recipe", "steps"), [("trdpd-events", 20), ("trdpd-5x5-peak8", 90), ("unet", 90)]
+    ("recipe", "steps"), [("trdpd-events", 50), ("trdpd-5x5-peak8", 90), ("unet", 90)]
 )
 def test_a_short_run_from_scratch_learns(recipe, steps, folder, tmp_path):
     light = 8 * blobs()

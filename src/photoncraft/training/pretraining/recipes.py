@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 
 from photoncraft.errors import InputError
-from photoncraft.networks.base import Config
 from photoncraft.networks.catalogue import PAPER
 from photoncraft.networks.cnn import DnCNN, UNet
 from photoncraft.networks.estimator import Estimator
@@ -38,7 +38,7 @@ def _pooling_recipe(
     stages: int, filters: int, steps: int, batch: int, rate: float
 ) -> PretrainingRecipe:
     def build(start: Estimator | None) -> Estimator:
-        config: Config = {
+        config: dict[str, Any] = {
             "size": 5,
             "filters": filters,
             "stages": stages,
