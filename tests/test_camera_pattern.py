@@ -233,7 +233,9 @@ def test_any_odd_movie_is_measured_and_keeps_its_gaps(seed):
     if random.random() < 0.2:
         movie[:] = movie[0]
     stack = as_stack(movie)
-    detector = detector_of(stack, noise=[CAMERA, pc.NoiseModel(1e-3, -1e4)][seed % 2])
+    detector = detector_of(
+        stack, noise=[pc.NoiseModel(2, 0, 1.6), pc.NoiseModel(1e-3, -1e4)][seed % 2]
+    )
     clean = np.asarray(detector.corrected(stack, stack.layout("TYX")))
     assert np.array_equal(np.isfinite(clean), np.isfinite(movie))
     assert np.isfinite(detector.conversion(range(1), False).prepare(clean[:1]).photons).all()
