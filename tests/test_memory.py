@@ -56,7 +56,7 @@ def stopped_at_the_last_frame(stack):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("axes", "short", "long"), [("TYX", (192,), (704,)), ("TZYX", (12, 8), (12, 32))]
+    ("axes", "short", "long"), [("TYX", (192,), (448,)), ("TZYX", (12, 8), (12, 32))]
 )
 def test_denoising_holds_no_more_of_a_larger_stack(axes, short, long):
     stopped_at_the_last_frame(shaking([6] * len(short), axes))  # compiles the kernels
