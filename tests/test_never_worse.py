@@ -103,6 +103,10 @@ def test_the_result_is_never_further_from_the_truth(scene, detector):
     assert gain_in_decibels(scene, detector, seed=0) > -CHANCE
 
 
+def test_fine_texture_under_gaussian_noise_is_not_taken_for_a_cameras_pattern():
+    assert gain_in_decibels(shaken_texture, gaussian, seed=8) > 4
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("scene", SCENES)
 def test_it_is_never_further_over_many_draws_and_usually_much_nearer(scene):

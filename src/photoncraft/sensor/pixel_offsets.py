@@ -21,6 +21,7 @@ from photoncraft.settings import DEFAULT_MODEL
 FAINTEST = 0.1  # the offsets' variance over that of the noise in the mean frame
 FEWEST_PIXELS = 200
 MOST_COLOURED = 1.5  # the power an octave coarser over that of offsets, if nothing else tells
+SURELY_SCENE = 5  # the power an octave coarser over the finest, even where the scene is calmest
 LARGEST_UNEXPLAINED = 4  # the variance of offsets of unknown origin, over that of the noise
 MARGIN = 1.2  # on the variance that the network is told. A little too high costs least
 MOST_LOCAL = 3  # the variance in one part of a sensor, over that in the rest
@@ -74,6 +75,8 @@ def offset_variance(moments: Moments, noise: NoiseModel, has_lines: bool) -> Off
     calm = usable & (roughness <= np.median(roughness[usable]))
     shared, origin = measure(calm)
     if origin is None or origin is Origin.LIGHT:
+        return None
+    if _octave_coarser(halves, calm)[0].power > SURELY_SCENE * shared.power:
         return None
     dark = float(level[calm].mean())
     # Resampling thins the finest band, of the offsets as of the noise.
@@ -154,21 +157,26 @@ def _shared(halves: np.ndarray) -> _Shared:
     return _Shared(together - apart, apart)
 
 
+def _octave_coarser(halves: np.ndarray, calm: np.ndarray) -> tuple[_Shared, int]:
+    """The band of the binned halves, and the number of binned pixels that it was measured on."""
+    rows, columns = (length // 2 for length in halves.shape[1:])
+    binned = halves[:, : 2 * rows, : 2 * columns].reshape(2, rows, 2, columns, 2).mean((2, 4))
+    where = calm[1::2, 1::2][: rows - 2, : columns - 2]
+    if not where.any():
+        return _Shared(0, 0), 1
+    return _shared(finest_band(binned)[:, where]), int(where.sum())
+
+
 def _is_like_noise(halves: np.ndarray, calm: np.ndarray, fine: _Shared) -> bool:
     """Whether the shared power keeps its ratio to the noise an octave coarser.
 
     A scene's climbs, and a faint mosaic's falls.
     """
-    rows, columns = (length // 2 for length in halves.shape[1:])
-    binned = halves[:, : 2 * rows, : 2 * columns].reshape(2, rows, 2, columns, 2).mean((2, 4))
-    where = calm[1::2, 1::2][: rows - 2, : columns - 2]
-    if not where.any():
-        return False
-    coarse = _shared(finest_band(binned)[:, where])
+    coarse, pixels = _octave_coarser(halves, calm)
     white = fine.power / 4
     is_noise_white = coarse.chance < MOST_COLOURED * fine.chance / 4
     expected = white if is_noise_white else fine.power * coarse.chance / fine.chance
-    error = 8 * coarse.chance / np.sqrt(where.sum())
+    error = 8 * coarse.chance / np.sqrt(pixels)
     return expected / MOST_COLOURED - error < coarse.power < MOST_COLOURED * expected
 
 
