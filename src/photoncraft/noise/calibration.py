@@ -20,6 +20,7 @@ from photoncraft.noise.transfer_curve import Points, TransferCurve, fit_curve
 
 BRIGHTEST_PIXELS = 200  # under the highest value, which it is compared with
 FEWEST_SATURATED = 3  # pixels
+FEWEST_DIPS = 0.02  # of the pixels at the limit: more than a camera has dead ones
 POISSON_TOLERANCE = 0.1  # of the variance, beyond chance. The next candidate gain is 100% away
 WHOLE_NUMBERS_TESTED = 100_000
 WILD = 1000  # times the range of all but the extreme 2% of the values
@@ -74,6 +75,8 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
         return NoiseModel(gain=1, offset=lowest, typical_level=lowest)
     saturation = highest if _piles_up(values, highest) else None
     fit = _fit(sample, saturation, lowest, highest - lowest)
+    if saturation is not None:
+        fit = fit._replace(curve=_raised_to_dips(fit.curve, sample.frames, saturation))
     if lowest == 0 and _counts_photons(values, fit.band_points):
         exact = TransferCurve(gain=values[values > 0].min(), zero=0)
         fit = Fit(exact, fit.band_points, WHITE, fit.band_points)
@@ -106,6 +109,21 @@ def _fit(sample: Sample, saturation: float | None, floor: float, span: float) ->
     if between is not None and _counts_edges(fit, between, sample.step):
         return _white_fit(between, span)
     return fit
+
+
+def _raised_to_dips(curve: TransferCurve, frames: np.ndarray, limit: float) -> TransferCurve:
+    """Where most pixels clip, their noise shows only in the single ones that dip under the limit.
+
+    Those are far deeper than the variance of the clipped values allows, and would pass for detail.
+    """
+    at_limit = frames == limit
+    is_enclosed = at_limit[..., :-2, 1:-1] & at_limit[..., 2:, 1:-1]
+    is_enclosed &= at_limit[..., 1:-1, :-2] & at_limit[..., 1:-1, 2:]
+    depths = limit - frames[..., 1:-1, 1:-1][is_enclosed]
+    dips = depths[depths > 0]
+    if at_limit.mean() < 1 / 2 or len(dips) < FEWEST_DIPS * at_limit.sum():
+        return curve
+    return curve._replace(gain=max(curve.gain, np.mean(dips**2) / (limit - curve.zero)))
 
 
 def _counts_edges(fit: Fit, between: Points, step: float) -> bool:
