@@ -172,7 +172,7 @@ def test_the_smeared_sample_has_a_tail_and_retraining_helps_it():
     pairs = pc.craft_pairs(noisy, count=500)
     assert pairs.peak == pytest.approx(-1, abs=0.15)
     assert (pairs.scores < pairs.s_min).mean() > 0.03
-    assert true_gain(noisy, truth, pc.retrain(pairs, steps=20)) > 0.4
+    assert true_gain(noisy, truth, pc.retrain(pairs, steps=60)) > 0.8
 
 
 @pytest.mark.slow
