@@ -116,7 +116,7 @@ class Engines:
 
 
 def _plane(read: ReaderOf, trackers: Trackers | None, movie: Movie) -> Plane:
-    return read(movie), trackers and trackers.of(movie)
+    return read(movie), trackers.of(movie) if trackers else None
 
 
 def _plane_at(

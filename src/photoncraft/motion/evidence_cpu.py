@@ -113,6 +113,14 @@ def node_sums(
 ) -> Tensor:
     """As `plain_node_sums`. Each core takes whole frames."""
     out = np.zeros((*frames.shape[:2], PRODUCTS, *nodes), float32)
-    operands = [part.contiguous().numpy() for part in (frames, inside, templates, covers)]
-    in_bands(partial(_sum_frames, *operands, cell, out), len(frames), 1)
+    sum_band = partial(
+        _sum_frames,
+        frames.contiguous().numpy(),
+        inside.contiguous().numpy(),
+        templates.contiguous().numpy(),
+        covers.contiguous().numpy(),
+        cell,
+        out,
+    )
+    in_bands(sum_band, len(frames), 1)
     return torch.from_numpy(out)

@@ -1,8 +1,8 @@
 """Reading a movie as photons, and following the motion that some movies share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -27,7 +27,8 @@ class FrameReader:
         self._shape = [part.stop - part.start for part in widened(crop, movie.frame_shape)]
         # The nearest frames are wanted again at once.
         kept = 0 if pool == "none" else 2 * conversion.lag + 2
-        self._raw = lru_cache(kept)(lambda time: movie.frame(time)[:, *crop])
+        raw = partial(_cropped_frame, movie, crop)
+        self._raw: Callable[[int], np.ndarray] = lru_cache(kept)(raw) if kept else raw
 
     @property
     def plane_shape(self) -> tuple[int, int]:
@@ -44,6 +45,10 @@ class FrameReader:
         nearest = [time + offset for ring in self.offsets[:2] for offset in ring]
         nearest = [other for other in nearest if 0 <= other < len(self.movie)]
         return self.conversion.prepare(self._raw(time), lambda: map(self._raw, nearest))
+
+
+def _cropped_frame(movie: Movie, crop: Region, time: int) -> np.ndarray:
+    return movie.frame(time)[:, *crop]
 
 
 def channels_of(movie: Movie) -> list[Movie]:
