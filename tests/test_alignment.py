@@ -76,6 +76,7 @@ def test_what_lay_outside_the_frame_is_left_out():
     assert abs((frame.values[0] - light[35])[newly_seen].mean()) < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["jitter", "breathing"])
 def test_past_only_ignores_the_future_under_motion(kind):
     noisy = counted(moving(kind, 3, frames=80, side=48)[0])
@@ -100,6 +101,7 @@ def test_a_frame_is_the_same_in_a_stream_a_preview_and_a_dask_chunk(options):
         assert np.allclose(frame.values[0], whole[time, 1], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frames", [7, 20], ids=["both kinds of ring", "aligned rings alone"])
 def test_tiles_equal_the_whole_under_motion(frames, monkeypatch):
     light, _ = moving("hand-held", 3, frames=frames, side=190)

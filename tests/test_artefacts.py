@@ -8,6 +8,7 @@ from simulation import blobs, counted, decibels, filmed, rms, rng, spot, still_m
 import photoncraft as pc
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shape", [(1, 20, 64, 64), (20, 2, 64, 64), (2, 65, 67), (3, 65, 67), (25, 65, 67), (65, 67)]
 )
@@ -42,6 +43,7 @@ def test_a_flash_stays_in_its_frame_and_keeps_its_height():
     assert clean[7] > 0.9 * raw[7]
 
 
+@pytest.mark.slow
 def test_dark_bright_dark_keeps_each_frames_mean():
     noisy = counted(np.repeat([1, 20, 1], 6)[:, None, None] * still_movie(18, 2))
     assert pc.denoise(noisy).mean((1, 2)) == pytest.approx(noisy.mean((1, 2)), rel=0.025)

@@ -181,6 +181,7 @@ def test_a_later_namesake_never_takes_an_earlier_result(run):
     assert len(names("out")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["in/x.tif", "in/x.ome.zarr", "in/x/t{}.tif"])
 def test_one_changed_pixel_is_noticed_and_the_stale_result_replaced(name, run):
     def put(counts):
@@ -355,6 +356,7 @@ def test_one_noise_model_and_a_dark_frame_can_serve_all_files(run):
     assert "2 already finished" in run(line).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "suffix"), FORMATS.items())
 def test_each_format_is_named_written_and_known_again(format, suffix, run):
     counts = save("a.tif")

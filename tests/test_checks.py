@@ -19,6 +19,7 @@ def summary_of(noisy, axes="TYX", **options):
     return finish(summarise(denoiser, next(denoiser.movies())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("peak", [0.1, 5, 500])
 def test_the_truth_leaves_unit_grain_and_no_flags(peak):
     light = peak * blobs((256, 256))

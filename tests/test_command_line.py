@@ -171,6 +171,7 @@ def test_what_is_taken_off_is_told(run):
         assert "dark frames" in run(f"{line} --dark dark.tif").out
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse some of these names")
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "ascii"])
 def test_no_file_name_costs_the_summary(encoding, run, monkeypatch):

@@ -64,6 +64,7 @@ def test_a_constant_image_is_unchanged(value):
     assert np.array_equal(pc.denoise(np.full((6, 20, 20), value)), np.full((6, 20, 20), value))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1, -5000), (1, 65000), (1e6, 0)])
 def test_the_result_follows_the_inputs_units(scale, offset):
     noisy = filmed(still_movie(6)).astype("f8")
@@ -151,6 +152,7 @@ def test_a_bead_keeps_its_axial_width():
     assert np.sqrt(np.average(depth**2, weights=profile)) == pytest.approx(2, rel=0.05)
 
 
+@pytest.mark.slow
 def test_pooling_helps_and_past_only_ignores_the_future():
     light = still_movie(20, 3)
     noisy = counted(light)
@@ -223,6 +225,7 @@ def test_dask_in_gives_the_streamed_result_lazily(chunks):
     assert np.allclose(lazy.compute(), pc.denoise(noisy, axes="TCYX"), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("border", [0, 3])
 def test_a_stack_gives_a_lazy_stack_that_reads_each_frame_once(border):
     noisy, reads = counted(still_movie(100, 5, (16, 16))).astype("f4"), []
@@ -239,6 +242,7 @@ def test_a_stack_gives_a_lazy_stack_that_reads_each_frame_once(border):
     assert len(reads) == 100
 
 
+@pytest.mark.slow
 def test_the_torch_path_that_gpus_take_gives_the_same_result(monkeypatch):
     noisy = filmed(still_movie(5, 10, (37, 50)))
     fused = pc.denoise(noisy)

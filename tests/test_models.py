@@ -25,6 +25,7 @@ def saved_and_loaded(model, folder):
     return pc.load_model(folder / "model.safetensors")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHIPPED)
 def test_every_shipped_model_denoises(name):
     model = pc.load_model(name)
@@ -61,6 +62,7 @@ def test_conservation_gives_back_a_real_loss_and_leaves_chance_alone():
     assert conserve(frame, torch.full_like(frame, 5)).std() < 0.02 * frame.std()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "axes"), [("unet", "TYX"), ("unet-rgb", "TYXS")])
 def test_any_network_gains_from_pooling_and_is_saved_with_it(name, axes, tmp_path):
     colours = [still_movie(16, peak=8, shape=(45, 50), seed=seed) for seed in range(3)]
@@ -98,6 +100,7 @@ class BoxBlend(Network):
         return photons.lerp(local_mean(photons, 3), self.amount)
 
 
+@pytest.mark.slow
 def test_a_new_network_needs_only_its_entry_in_the_registry(monkeypatch, tmp_path):
     monkeypatch.setitem(NETWORKS, BoxBlend.architecture, BoxBlend)
     model = behind_pooling(BoxBlend())

@@ -56,6 +56,7 @@ def test_fused_evidence_equals_the_definition(seed):
     assert torch.allclose(fused, evidence.plain_node_sums(*operands), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", ["both", "past"])
 @pytest.mark.parametrize(("photons", "most"), [(0.2, 0.3), (2, 0.1)])
 @pytest.mark.parametrize("kind", ["jitter", "drift", "jump"])
@@ -66,6 +67,7 @@ def test_whole_frame_shifts_are_measured(kind, photons, most, pool):
     assert error_of(shifts, moved) < most
 
 
+@pytest.mark.slow
 def test_shifts_join_up_over_many_blocks():
     light, moved = moving("jitter", 3, frames=210, side=64)
     assert error_of(shifts_of(counted(light)), moved) < 0.12
@@ -97,6 +99,7 @@ def empty(light):
     light[:] = 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", ["both", "past"])
 @pytest.mark.parametrize("change", [flash, bleach, darken, cut, empty])
 def test_what_is_not_motion_measures_as_still(change, pool):
@@ -136,6 +139,7 @@ def test_a_dim_channel_gains_from_a_bright_one():
     assert rms(together - 0.03 * light[12]) < 0.95 * rms(alone - 0.03 * light[12])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "start"),
     [

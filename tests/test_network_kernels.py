@@ -39,6 +39,7 @@ def largest_error(tensor, expected):
     return abs(tensor.numpy() - np.asarray(expected)).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["plain", "fused", "inference"])
 def test_a_format_1_file_gives_the_expected_values(path):
     expected = np.load(FIXTURES / "expected.npz")
@@ -60,6 +61,7 @@ def test_pooling_alone_gives_the_expected_values():
         assert largest_error(pooled, expected["pooled"][index]) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["plain", "fused", "inference"])
 def test_a_format_2_file_gives_the_expected_values(path):
     photons, expected = np.load(FIXTURES / "format-2.npy")
@@ -82,6 +84,7 @@ def assert_inference_equals_the_definition(movie, time, light):
     assert largest_error(fast.relative_variance, plain.relative_variance) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
 def test_inference_equals_the_definition_at_any_shape_and_light(seed):
     random = rng(seed)
@@ -92,12 +95,14 @@ def test_inference_equals_the_definition_at_any_shape_and_light(seed):
     assert_inference_equals_the_definition(movie, random.integers(frames), light)
 
 
+@pytest.mark.slow
 def test_a_frame_shared_between_cores_has_no_seams(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     movie = rng().poisson(9 * rng(1).random((290, 131)), (5, 290, 131))
     assert_inference_equals_the_definition(movie, time=2, light=9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["trdpd", "trdpd-7x7-peak4", "an odd number of filters"])
 @pytest.mark.parametrize(("shape", "has_each_scale"), [((36, 44), True), ((20, 16), False)])
 def test_the_fused_backward_pass_equals_autograd(name, shape, has_each_scale):

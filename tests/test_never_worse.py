@@ -96,6 +96,7 @@ def gain_in_decibels(scene, detector, seed):
     return decibels(noisy - truth, pc.denoise(noisy, axes="TYX") - truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scene", "detector"), list(zip(SCENES * 2, DETECTORS + DETECTORS[::-1], strict=True))
 )
@@ -103,6 +104,7 @@ def test_the_result_is_never_further_from_the_truth(scene, detector):
     assert gain_in_decibels(scene, detector, seed=0) > -CHANCE
 
 
+@pytest.mark.slow
 def test_fine_texture_under_gaussian_noise_is_not_taken_for_a_cameras_pattern():
     assert gain_in_decibels(shaken_texture, gaussian, seed=8) > 4
 

@@ -46,6 +46,7 @@ def worst_error(noise, mean, variance):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frames", [1, 10])
 @pytest.mark.parametrize("peak", [3, 30, 1000])
 @pytest.mark.parametrize("kind", ["counting", "scmos", "emccd", "pmt"])
@@ -57,6 +58,7 @@ def test_one_pixels_variance_on_simulated_detectors(kind, peak, frames):
     assert noise.spread < 1.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "frames", "tolerance"),
     [("smeared", 10, 0.12), ("smeared", 1, 0.2), ("electronics", 10, 0.25)],
@@ -69,6 +71,7 @@ def test_one_pixels_variance_under_correlation(kind, frames, tolerance):
     assert noise.spread > 1.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["scmos", "smeared"])
 def test_bright_fast_texture_does_not_pass_for_noise(kind):
     scene = 500 * (0.1 + blobs((256, 256), sigma=2))
@@ -126,6 +129,7 @@ def test_faults_in_the_data_do_not_move_the_estimate(fault):
     assert (noise.saturation, noise.lag) == (160 if fault == "clipped" else None, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "lags"), [("doubled", [2]), ("tripled", [3]), ("averaged", [3, 4, 6])]
 )

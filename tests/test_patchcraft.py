@@ -44,6 +44,7 @@ def test_targets_follow_motion_and_mirror_at_the_edges():
     assert torch.equal(whole[0], scene)
 
 
+@pytest.mark.slow
 def test_targets_and_rings_come_from_different_frames_and_never_the_input():
     marked = np.arange(20)[:, None, None] + rng().normal(0, 1e-3, (20, 32, 32)) + 10
     pairs = pc.craft_pairs(marked, axes="TYX", noise=PHOTON_COUNTER, count=60)
@@ -91,6 +92,7 @@ def test_real_photon_counts_keep_their_bright_crops_and_their_brightness(data):
     assert pairs.peak == pytest.approx(-1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_literal_recipe_darkens_photon_counts_and_the_default_does_not():
     noisy = counted(still_movie(8, 5))
     ours = pc.craft_pairs(noisy, axes="TYX", count=40)
@@ -101,6 +103,7 @@ def test_the_literal_recipe_darkens_photon_counts_and_the_default_does_not():
     assert literal.settings["box"] == 75
 
 
+@pytest.mark.slow
 def test_patch_and_box_follow_the_noise_and_the_motion():
     scene = 60 * blobs((128, 128), sigma=3)
     still = np.repeat(scene[None], 8, 0)
@@ -117,6 +120,7 @@ def test_patch_and_box_follow_the_noise_and_the_motion():
     assert busy["box"] > 19
 
 
+@pytest.mark.slow
 def test_a_moving_samples_rings_are_cut_and_flipped_with_their_counts():
     scene = 30 * blobs((72, 72), sigma=2)
     moving = counted(np.array([np.roll(scene, 2 * time, 1) for time in range(8)]))
@@ -129,6 +133,7 @@ def test_a_moving_samples_rings_are_cut_and_flipped_with_their_counts():
     assert torch.equal(batch.flipped([3]).rings.counts, counts.flip(3))
 
 
+@pytest.mark.slow
 def test_several_stacks_and_planes_feed_one_model():
     volume = np.stack([counted(still_movie(4, seed=z), z) for z in range(3)], 1)
     movie = filmed(still_movie(4, shape=(80, 70)))
@@ -137,11 +142,13 @@ def test_several_stacks_and_planes_feed_one_model():
     assert pairs.inputs.shape == (100, 64, 64)
 
 
+@pytest.mark.slow
 def test_guessed_axes_are_told():
     with pytest.warns(pc.GuessedAxesWarning, match="TYX"):
         pc.craft_pairs(counted(still_movie(6, shape=(32, 32))), count=20)
 
 
+@pytest.mark.slow
 def test_dark_frames_are_taken_off_as_denoising_takes_them_off():
     pattern = rng().normal(0, 8, (64, 64))
     noisy = filmed(np.full((4, 64, 64), 4.0)) + pattern
@@ -150,6 +157,7 @@ def test_dark_frames_are_taken_off_as_denoising_takes_them_off():
     assert abs(np.corrcoef(pairs.inputs.mean(0).ravel(), pattern.ravel())[0, 1]) < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("peak", [2, 200])
 def test_a_pairs_difference_is_in_units_of_the_noise_and_shows_what_the_target_lacks(peak):
     light = peak + still_movie(4, peak, (64, 64))
@@ -160,6 +168,7 @@ def test_a_pairs_difference_is_in_units_of_the_noise_and_shows_what_the_target_l
     assert difference[29:32, 29:32].mean() < -3
 
 
+@pytest.mark.slow
 def test_held_out_pixels_are_the_same_in_every_crop_and_never_enter_the_loss():
     pairs = pc.craft_pairs(counted(still_movie(4, shape=(128, 150))), axes="TYX", count=200)
     whole = np.full((128, 150), np.nan)
@@ -176,6 +185,7 @@ def test_held_out_pixels_are_the_same_in_every_crop_and_never_enter_the_loss():
     assert ((batch.weights(sampler.usual_variance) == 0) == (batch.held_out == 1)).all()
 
 
+@pytest.mark.slow
 def test_fresh_pairs_keep_coming_through_the_same_cut():
     pairs = pc.craft_pairs(counted(still_movie(4)), axes="TYX", count=100)
     s_min = float(np.median(pairs.scores))

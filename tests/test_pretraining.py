@@ -34,6 +34,7 @@ def step_numbers(reports):
     return [report.detail.number for report in reports if report.detail]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHIPPED)
 def test_every_shipped_model_has_a_recipe(name):
     untrained = RECIPES[name].build(None)
@@ -113,6 +114,7 @@ def test_a_checkpoint_is_let_go_once_read_and_a_damaged_one_is_refused(tmp_path)
         read_checkpoint(path, {})
 
 
+@pytest.mark.slow
 def test_a_timed_run_records_the_steps_that_it_took(folder):
     reports = []
     model = finish(pretraining("unet", [folder], minutes=0.002, batch=2), reports.append)
@@ -120,6 +122,7 @@ def test_a_timed_run_records_the_steps_that_it_took(folder):
     assert model.card["pretraining"]["steps"] == step_numbers(reports)[-1]
 
 
+@pytest.mark.slow
 def test_a_colour_network_starts_from_the_grey_one(folder):
     model = finish(pretraining("unet-rgb", [folder], steps=1, start="unet"))
     light = 20 * blobs()

@@ -52,6 +52,7 @@ def test_onsets_are_as_common_just_after_the_middle_frame_as_on_it():
     assert onsets[MIDDLE - 1] > 1.5 * onsets[10]
 
 
+@pytest.mark.slow
 def test_the_simulated_detector_gives_variance_about_equal_to_the_mean():
     noisy, clean, counts = expose_even_light(0)
     level = clean.mean((1, 2, 3))
@@ -67,6 +68,7 @@ def test_the_simulated_detector_gives_variance_about_equal_to_the_mean():
     assert counts.sum(1).max() == FRAMES
 
 
+@pytest.mark.slow
 def test_a_second_exposure_differs_only_in_its_noise():
     first = expose_even_light(0)
     second = expose_even_light(1)

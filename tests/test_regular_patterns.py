@@ -169,6 +169,7 @@ def test_any_region_of_a_split_frame_can_be_put_together(height, width, draw):
     assert np.array_equal(mosaic.interleave(cells, region, (height, width), 2), frame[..., *region])
 
 
+@pytest.mark.slow
 def test_calibrating_alone_or_together_sees_the_noise_behind_interference():
     light = still_movie(12, 10)
     rows, columns = np.indices(light.shape[1:])

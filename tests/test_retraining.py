@@ -50,6 +50,7 @@ def test_settings_are_checked_before_any_work(options, cause):
         pc.retrain(None, **options)
 
 
+@pytest.mark.slow
 def test_refusals_name_the_cause(small_pairs):
     noisy = counted(still_movie(6, shape=(32, 32)))
     for array, options, cause in (
@@ -67,6 +68,7 @@ def test_refusals_name_the_cause(small_pairs):
             pc.retrain(array, **options)
 
 
+@pytest.mark.slow
 def test_pairs_go_to_the_device_that_is_asked_for(small_pairs, monkeypatch):
     """torch's meta device stands in for a GPU. It holds no values, so the run ends there."""
     seen = []

@@ -16,6 +16,7 @@ def random_span(random, length):
     return slice(start, stop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", ["TCYX", "CTYX", "TZYX", "TYXS", "XYTC", "ZCYX"])
 def test_a_part_equals_that_part_of_a_whole_run(axes):
     random = rng(sum(map(ord, axes)))

@@ -16,6 +16,7 @@ HITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "pool", "time"),
     [*((kind, "both", 5) for kind in HITS), ("pixels", "past", 0), ("track", "past", 3)],

@@ -4,6 +4,7 @@ from simulation import rms
 from stored_outputs import CASES, STORE, retraining
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in CASES if case is not retraining])
 def test_the_result_is_the_stored_one(case):
     np.testing.assert_allclose(case(), np.load(STORE)[case.__name__], rtol=0, atol=2e-3)

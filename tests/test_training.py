@@ -28,6 +28,7 @@ def fit_a_filter(kind, spoil=lambda step: 1.0, mixing=0.0, steps=200):
     return [(network.weight - truth).norm().item() for _ in trainer.run(draw, Budget(steps))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["adam", "soap"])
 @pytest.mark.parametrize("at", [0, 30])
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])
@@ -37,11 +38,13 @@ def test_a_step_that_is_not_finite_changes_no_weight(kind, at, value):
     assert distances[-1] < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["adam", "soap"])
 def test_a_spike_is_clipped(kind):
     assert fit_a_filter(kind, lambda step: 1e6 if step == 5 else 1)[-1] < 0.02
 
 
+@pytest.mark.slow
 def test_soap_outruns_adam_when_the_inputs_are_correlated():
     assert fit_a_filter("soap", mixing=10)[-1] < 0.2 * fit_a_filter("adam", mixing=10)[-1]
 

@@ -16,6 +16,7 @@ def volumes(times, planes, side=48):
     return np.repeat(np.exp(0.7 * field / field.std())[None], times, axis=0)
 
 
+@pytest.mark.slow
 def test_planes_gain_from_their_neighbours_in_depth():
     light = volumes(4, 8)
     noisy = counted(light)
@@ -24,6 +25,7 @@ def test_planes_gain_from_their_neighbours_in_depth():
     assert decibels(apart - light, together - light) > 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("height", "sigma"), [(200, 1), (20, 1), (20, 2)])
 def test_a_bead_keeps_its_axial_width(height, sigma):
     bead = spot((13, 1, 1), (6, 0, 0), sigma) * spot((32, 32), (16, 16), 1.8)

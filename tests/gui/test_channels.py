@@ -57,6 +57,7 @@ def test_layers_from_split_stack_are_one_image(viewer, open_dock, run, tmp_path)
     assert np.array_equal(pc.read(tmp_path / "clean.tif"), pc.denoise(noisy, axes="CYX"))
 
 
+@pytest.mark.slow
 def test_which_layers_are_the_channels_of_one_image(composite_file):
     viewer = ViewerModel()
     for _ in range(2):

@@ -249,6 +249,7 @@ def test_the_wipe_lies_on_a_stabilised_part_in_a_transposed_view(viewer, open_do
     assert not dock.look.flip.enabled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stabilise", [False, True])
 def test_a_part_is_measured_where_it_lies(stabilise):
     noisy = np.stack([drifting() // 2, drifting()], 1)
