@@ -76,7 +76,8 @@ def offset_variance(moments: Moments, noise: NoiseModel, has_lines: bool) -> Off
     shared, origin = measure(calm)
     if origin is None or origin is Origin.LIGHT:
         return None
-    if _octave_coarser(halves, calm)[0].power > SURELY_SCENE * shared.power:
+    coarse, binned_pixels = _octave_coarser(halves, calm)
+    if coarse.power > SURELY_SCENE * shared.power:
         return None
     dark = float(level[calm].mean())
     # Resampling thins the finest band, of the offsets as of the noise.
@@ -91,7 +92,8 @@ def offset_variance(moments: Moments, noise: NoiseModel, has_lines: bool) -> Off
         if contrast > 2 and not noise.depends_on_brightness and not has_lines:
             return None
         is_large = shared.power > LARGEST_UNEXPLAINED * shared.chance * planes
-        if is_large or is_periodic(fine.mean(0) * calm) or not _is_like_noise(halves, calm, shared):
+        is_like_noise = _is_like_noise(shared, coarse, binned_pixels)
+        if is_large or not is_like_noise or is_periodic(fine.mean(0) * calm):
             return None
     found = OffsetVariance(dark, shared.power * thinning)
     bright = usable & (level > np.quantile(level[usable], 0.8))
@@ -167,16 +169,15 @@ def _octave_coarser(halves: np.ndarray, calm: np.ndarray) -> tuple[_Shared, int]
     return _shared(finest_band(binned)[:, where]), int(where.sum())
 
 
-def _is_like_noise(halves: np.ndarray, calm: np.ndarray, fine: _Shared) -> bool:
+def _is_like_noise(fine: _Shared, coarse: _Shared, binned_pixels: int) -> bool:
     """Whether the shared power keeps its ratio to the noise an octave coarser.
 
     A scene's climbs, and a faint mosaic's falls.
     """
-    coarse, pixels = _octave_coarser(halves, calm)
     white = fine.power / 4
     is_noise_white = coarse.chance < MOST_COLOURED * fine.chance / 4
     expected = white if is_noise_white else fine.power * coarse.chance / fine.chance
-    error = 8 * coarse.chance / np.sqrt(pixels)
+    error = 8 * coarse.chance / np.sqrt(binned_pixels)
     return expected / MOST_COLOURED - error < coarse.power < MOST_COLOURED * expected
 
 
