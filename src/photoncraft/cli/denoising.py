@@ -114,7 +114,7 @@ def calibrate(
     remarks = [f"{stack.name} {note}." for note in stack.notes] + detector.corrections()
     if json:
         if layout.guess:
-            complain(f"The axes were taken to be {layout}.")
+            complain(layout.caution)
         for remark in remarks:
             complain(remark)
         print(to_json(list(detector.noise)))

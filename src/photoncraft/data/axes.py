@@ -89,6 +89,11 @@ class Layout:
         """Planes with a noise model of their own: each colour of each channel."""
         return self.length(self.find("C")) * self.colours
 
+    @property
+    def caution(self) -> str:
+        """What the user is told if the axes were guessed."""
+        return f"The axes were taken to be {self}."
+
     def __str__(self) -> str:
         return f"{self.axes} ({self.guess})" if self.guess else self.axes
 

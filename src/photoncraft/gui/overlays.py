@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
-from photoncraft.gui.composite import Composite, Position
+from photoncraft.gui.composite import Composite
 from photoncraft.gui.layer_data import Arguments
 from photoncraft.gui.state import session_of
-
-if TYPE_CHECKING:
-    from photoncraft.inference.denoiser import Denoiser
 
 PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 
@@ -32,16 +28,6 @@ def placement_of_part(
     steps = [along[1] - along[0] if len(along) > 1 else 1 for along in taken]  # between channels
     moved = {"translate": layer.affine.inverse(corner), "scale": layer.scale * steps}
     return attributes(layer, PLACEMENT) | moved
-
-
-def frame_position(
-    viewer: ViewerModel, image: Composite, denoiser: Denoiser, channel: int = 0
-) -> Position:
-    """The position of the frame in view in one of the image's layers, with 0 for Y and X."""
-    position = image.position(viewer, channel)
-    return tuple(
-        0 if axis in denoiser.layout.image else index for axis, index in enumerate(position)
-    )
 
 
 def insert_layer(viewer: ViewerModel, layer: Layer) -> None:

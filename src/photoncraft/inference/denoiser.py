@@ -183,7 +183,7 @@ class Denoiser:
         """What the user should be told before trusting the result."""
         found: list[Warning] = []
         if self.layout.guess:
-            found.append(GuessedAxesWarning(f"The axes were taken to be {self.layout}."))
+            found.append(GuessedAxesWarning(self.layout.caution))
         for note in self.stack.notes:
             found.append(UserWarning(f"{self.stack.name or 'The stack'} {note}."))
         if self.mismatch:

@@ -80,7 +80,7 @@ def write(
     stack = as_stack(array)
     layout = stack.layout(axes)
     if layout.guess:
-        warnings.warn(GuessedAxesWarning(f"The axes were taken to be {layout}."), stacklevel=2)
+        warnings.warn(GuessedAxesWarning(layout.caution), stacklevel=2)
     task = writing(Path(path), stack, axes=layout.axes, dtype=dtype, overwrite=overwrite)
     clipped = finish(task)
     if clipped:

@@ -55,7 +55,7 @@ def calibrate(array: ArrayLike, *, axes: str | None = None) -> NoiseModel:
             "calibrate one at a time, or pass axes= if these are not channels."
         )
     if layout.guess:
-        warnings.warn(f"The axes were taken to be {layout}.", GuessedAxesWarning, stacklevel=2)
+        warnings.warn(layout.caution, GuessedAxesWarning, stacklevel=2)
     noise, _ = survey(stack, layout, None, seeks_pattern=False)
     return noise[0]
 

@@ -145,10 +145,8 @@ class Pairs:
         """What the user should be told before training on them."""
         sources = (crafter.burst.source for crafter in self.crafters)
         movies = {source.number: source.movie for source in sources}
-        guessed = dict.fromkeys(str(own.layout) for own in movies.values() if own.layout.guess)
-        found: list[Warning] = [
-            GuessedAxesWarning(f"The axes were taken to be {axes}.") for axes in guessed
-        ]
+        guessed = dict.fromkeys(own.layout.caution for own in movies.values() if own.layout.guess)
+        found: list[Warning] = [GuessedAxesWarning(caution) for caution in guessed]
         for stack in (movie.stack for movie in movies.values()):
             found += [UserWarning(f"{stack.name or 'The stack'} {note}.") for note in stack.notes]
         return found
@@ -169,17 +167,6 @@ class Pairs:
         one_photon = 1 / LEVEL_WINDOW**2
         variance = local_mean(noisy + target, LEVEL_WINDOW).clamp(min=one_photon) / spread
         return ((target - noisy) / variance.sqrt()).numpy()
-
-    def corners_in(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs that come from the stack of this number, and their top left corners."""
-        bursts = [crafter.burst for crafter in self.crafters]
-        burst_of_pair = self.members[:, 0]
-        is_own = np.array([burst.source.number == number for burst in bursts])[burst_of_pair]
-        origins = np.array([burst.origin for burst in bursts])[burst_of_pair]
-        periods = np.array([burst.source.conversion.period for burst in bursts])[burst_of_pair]
-        corners = np.concatenate([crops.corners for crops in self.crops])
-        corners = origins + periods[:, None] * corners
-        return np.flatnonzero(is_own), corners[is_own]
 
 
 def _images(batches: Iterable[Tensor]) -> np.ndarray:
