@@ -194,7 +194,8 @@ def simulated(kind):
     with ExitStack() as exits:
         for name, stand_in in stand_ins.items():
             exits.enter_context(mock.patch(name, stand_in))
-        for cached in (smoothing._windows, gpu.flux_for):  # they hold things for a device
+        # These hold things for a device.
+        for cached in (smoothing._windows, smoothing._weight_inside, gpu.flux_for):
             cached.cache_clear()
             exits.callback(cached.cache_clear)
         on_device(simulation.device, simulation.__enter__)

@@ -7,6 +7,7 @@ An intrinsic is called with its arguments' numba types, and answers with a funct
 instructions for their values. Its docstring says what those instructions do.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeAlias
@@ -29,8 +30,11 @@ SLACK = 2 * LANES  # spare floats at the end of a flat array, into which the las
 CACHE_LINE_BYTES = 64
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
+_TWO_INTS = ir.IntType(64)
 _FLOATS = ir.VectorType(_FLOAT, LANES)
 _INTS = ir.VectorType(_INT, LANES)
+_HALF_LANES = LANES // 2
+_HALF = ir.VectorType(_FLOAT, _HALF_LANES)
 _PAIR = ir.VectorType(_FLOAT, 2)
 _FLOAT_BYTES = 4  # all the alignment that a load or store may assume
 
@@ -83,7 +87,21 @@ class _Emitter:
 
     def shuffle(self, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
         """Pick lanes from two vectors laid end to end."""
-        return self.builder.shuffle_vector(first, second, ir.Constant(_INTS, list(lanes)))
+        lanes = list(lanes)
+        return self.builder.shuffle_vector(first, second, ir.VectorType(_INT, len(lanes))(lanes))
+
+    def transposed(self, rows: list[ir.Value]) -> list[ir.Value]:
+        """Of a square. Each round swaps one bit of the row's number with that of the lane's."""
+        count = len(rows)
+        rows = list(rows)
+        for bit in (1 << power for power in range(count.bit_length() - 1)):
+            low = [lane - bit + count if lane & bit else lane for lane in range(count)]
+            high = [lane + bit for lane in low]
+            for row in (row for row in range(count) if not row & bit):
+                pair = rows[row], rows[row + bit]
+                rows[row] = self.shuffle(*pair, low)
+                rows[row + bit] = self.shuffle(*pair, high)
+        return rows
 
     def splat(self, scalar: ir.Value) -> ir.Value:
         first_lane = self.builder.insert_element(_FLOATS(ir.Undefined), scalar, _INT(0))
@@ -165,19 +183,26 @@ def zeros(_: Context, count: Type) -> _Intrinsic:
 
 
 @intrinsic
-def add_weighted(_: Context, sums: Type, value: Type, weights: Type, at: Type) -> _Intrinsic:
-    """sums[i] + value * weights[at + i], for each of a tuple of sums."""
+def add_weighted(
+    _: Context, sums: Type, value: Type, weights: Type, at: Type, stride: Type
+) -> _Intrinsic:
+    """sums[i] + value * weights[at + i * stride], for each of a tuple of sums."""
 
     def emit(
-        emitter: _Emitter, sums: list[ir.Value], value: ir.Value, weights: _Array, at: ir.Value
+        emitter: _Emitter,
+        sums: list[ir.Value],
+        value: ir.Value,
+        weights: _Array,
+        at: ir.Value,
+        stride: ir.Value,
     ) -> list[ir.Value]:
         results = []
         for number, total in enumerate(sums):
-            weight = emitter.load(weights, emitter.after(at, number), _FLOAT)
+            weight = emitter.load(weights, emitter.row(at, stride, number), _FLOAT)
             results.append(emitter.call("fmuladd", value, emitter.splat(weight), total))
         return results
 
-    return _instruction(sums, (sums, value, weights, at), emit)
+    return _instruction(sums, (sums, value, weights, at, stride), emit)
 
 
 @intrinsic
@@ -240,8 +265,13 @@ def look_up_pairs(_: Context, table: Type, start: Type, indices: Type, at: Type)
         pairs = emitter.address(table, start, ir.DoubleType())
         halves = [ir.VectorType(ir.DoubleType(), LANES // 2)(ir.Undefined)] * 2
         first_members = []
+        both = None
         for lane in range(LANES):
-            index = builder.zext(emitter.load(indices, emitter.after(at, lane), _INT), at.type)
+            if lane % 2:
+                index = builder.lshr(both, _TWO_INTS(32))
+            else:  # loads are what limits the speed, so one serves two indices
+                both = emitter.load(indices, emitter.after(at, lane), _TWO_INTS)
+                index = builder.and_(both, _TWO_INTS(2**32 - 1))
             pair = builder.load(builder.gep(pairs, [index]), align=_FLOAT_BYTES)
             # This order lets the shuffles below stay within 128 bits.
             half = lane // 2 % 2
@@ -277,6 +307,35 @@ def interleave(_: Context, first: Type, second: Type) -> _Intrinsic:
         return [emitter.shuffle(first, second, lanes) for lanes in (order[:LANES], order[LANES:])]
 
     return _instruction(_TWO_VECTORS, (first, second), emit)
+
+
+@intrinsic
+def transpose(
+    _: Context, source: Type, at: Type, stride: Type, target: Type, to: Type, target_stride: Type
+) -> _Intrinsic:
+    """target[to + j * target_stride + i] = source[at + i * stride + j], for i and j in LANES."""
+
+    def emit(
+        emitter: _Emitter,
+        source: _Array,
+        at: ir.Value,
+        stride: ir.Value,
+        target: _Array,
+        to: ir.Value,
+        target_stride: ir.Value,
+    ) -> None:
+        # A quarter at a time, which fits in the registers.
+        for top, left in itertools.product((0, _HALF_LANES), repeat=2):
+            corner = emitter.after(at, left)
+            rows = [
+                emitter.load(source, emitter.row(corner, stride, top + row), _HALF)
+                for row in range(_HALF_LANES)
+            ]
+            corner = emitter.after(to, top)
+            for row, value in enumerate(emitter.transposed(rows)):
+                emitter.store(target, emitter.row(corner, target_stride, left + row), value)
+
+    return _instruction(types.none, (source, at, stride, target, to, target_stride), emit)
 
 
 @intrinsic
@@ -350,5 +409,6 @@ def weighted_sums(
     """Apply `count` filters at one place. Their weights are (tap, filter), from weights[first]."""
     sums = zeros(count)
     for tap in range(len(taps)):
-        sums = add_weighted(sums, load(source, at + taps[tap]), weights, first + tap * len(count))
+        value = load(source, at + taps[tap])
+        sums = add_weighted(sums, value, weights, first + tap * len(count), 1)
     return sums

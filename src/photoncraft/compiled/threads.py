@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -30,13 +30,29 @@ def workers() -> int:
     return 1 if _this_thread.is_worker else torch.get_num_threads()
 
 
-def _become_worker() -> None:
+def _become_worker(cores: int) -> None:
+    """Keep torch's work on this thread, too. Threads of its own would spin and take a core."""
     _this_thread.is_worker = True
+    torch.get_num_threads()  # or torch would apply its default at first use
+    torch.set_num_threads(1)
+    # That is also the default for new threads now, which only another thread can put back.
+    other = threading.Thread(target=torch.set_num_threads, args=(cores,))
+    other.start()
+    other.join()
 
 
 @cache
 def _pool(size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, thread_name_prefix="photoncraft", initializer=_become_worker)
+    """All its threads start at once, so that none changes torch's default later on."""
+    pool = ThreadPoolExecutor(size, "photoncraft", _become_worker, (size,))
+    all_started = threading.Barrier(size)
+    list(pool.map(lambda _: all_started.wait(), range(size)))
+    return pool
+
+
+def on_one_core(work: Callable[[], Result]) -> Future[Result]:
+    """Start work that takes no lock and reads no stack, as soon as a core is free."""
+    return _pool(workers()).submit(work)
 
 
 def parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -58,10 +74,14 @@ def in_bands(function: Callable[[int, int], None], length: int, multiple: int) -
     parallel(lambda band: function(*band), pairwise(edges))
 
 
+def aligned_zeros(length: int) -> Flat:
+    """Floats that start on a cache line, as torch's do and NumPy's do not."""
+    return torch.zeros(length, dtype=torch.float32, device="cpu").numpy()
+
+
 def scratch(owner: str, layout: Hashable, length: int) -> Flat:
     """This thread's floats: zeros at first, then as they were left while the layout is the same."""
     kept = _this_thread.scratch
     if owner not in kept or kept[owner][0] != layout:
-        # Unlike NumPy's, torch's memory starts on a cache line.
-        kept[owner] = (layout, torch.zeros(length, dtype=torch.float32, device="cpu").numpy())
+        kept[owner] = (layout, aligned_zeros(length))
     return kept[owner][1]

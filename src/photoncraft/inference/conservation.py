@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from photoncraft.planes import blur
+from photoncraft.planes import binned, blur
 
 SIGMA = 32  # pixels: the Gaussian window under which light is compared
 CELL = 8  # pixels: the coarse grid that it is summed on
@@ -19,11 +19,16 @@ def conserve(frames: Tensor, estimate: Tensor) -> Tensor:
     """Add the light that an estimate lacks over a wide area, where chance cannot explain it."""
     height, width = frames.shape[-2:]
     # Zero padding, and dividing by the area, count a cell at the edge for only what it holds.
-    planes = torch.cat([frames - estimate, estimate, torch.ones_like(frames)], dim=1)
-    cells = F.avg_pool2d(F.pad(planes, (0, -width % CELL, 0, -height % CELL)), CELL)
+    planes = (frames - estimate, estimate, torch.ones_like(frames))
+    cells = torch.cat([_cells(each) for each in planes], dim=1)
     lost, level, area = blur(cells, SIGMA / CELL).chunk(3, dim=1)
     lost = lost / area
     variance = (level / area).clamp(min=DARKEST_LEVEL) / WINDOW_AREA
     odds = (lost.square() / (HALF_RETURNED * variance)).square().clamp(max=1e9)
     returned = F.interpolate(lost * odds / (odds + 1), scale_factor=CELL, mode="bilinear")
     return estimate + returned[..., :height, :width]
+
+
+def _cells(planes: Tensor) -> Tensor:
+    height, width = planes.shape[-2:]
+    return binned(F.pad(planes, (0, -width % CELL, 0, -height % CELL)), CELL)

@@ -4,6 +4,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
+from concurrent.futures import Future, wait
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from photoncraft.compiled.threads import on_one_core, workers
 from photoncraft.data.regions import WHOLE, Region
 from photoncraft.device_thread import on_device
 from photoncraft.inference.prefetch import ReadAhead
@@ -32,11 +34,17 @@ class Denoised(NamedTuple):
 
 
 class _PendingBatch(NamedTuple):
-    """Frames whose results may still be on their way from a GPU."""
+    """Frames that another core or a GPU may still be working on."""
+
+    length: int
+    wait: Callable[[], list[Denoised]]
+
+
+class Job(NamedTuple):
+    """Frames that have been read, with their neighbours and their motion."""
 
     frames: list[PreparedFrame]
-    region: Region
-    wait: Callable[[], Tensor]  # gives (frame, photons or relative variance, plane, Y, X)
+    estimate: Callable[[], Estimate]  # it takes no lock and reads no stack
 
 
 class Engine:
@@ -55,19 +63,16 @@ class Engine:
         """Denoise one frame, or a region of it."""
         with self._lock:
             batch = self._launch(range(time, time + 1), region, self._reader.read)
-        return self._collect(batch)[0]
+        return batch.wait()[0]
 
     def stream(self, times: range, region: Region = WHOLE) -> Generator[Denoised]:
-        """Denoise consecutive frames. The next are read, and on a GPU computed, meanwhile."""
-        pending: deque[_PendingBatch] = deque()
+        """Denoise consecutive frames. The next are read and computed meanwhile."""
         read_ahead = ReadAhead(self._reader.read, self._to_read(times), self._batch_size)
         with closing(read_ahead):
-            while times:
-                pending.append(self._launch(times, region, read_ahead.get))
-                times = times[len(pending[-1].frames) :]
-                is_asynchronous = self._device.type != "cpu"
-                while len(pending) > (1 if is_asynchronous and times else 0):
-                    yield from self._collect(pending.popleft())
+            if 1 < self._cores <= min(len(times), workers()):
+                yield from self._stream_on_cores(times, region, read_ahead.get)
+            else:
+                yield from self._stream_batches(times, region, read_ahead.get)
 
     @property
     def _batch_size(self) -> int:
@@ -76,24 +81,55 @@ class Engine:
     def _reset(self) -> None:
         """Start with no frames held, on the runner's present device."""
         self._device = self._runner.device.torch
-        self._near = Neighbourhood(self._reader, self._tracker, self._batch_size, self._device)
+        self._cores = self._runner.cores_apart(self._frame_pixels)
+        self._share = self._runner.share_of_a_core(self._frame_pixels)
+        at_once = self._batch_size
+        if self._cores > 1:
+            at_once = max(at_once, (self._cores + 1) * self._share)
+        self._near = Neighbourhood(self._reader, self._tracker, at_once, self._device)
 
     def _to_read(self, times: range) -> range:
         """The frames that a stream will ask for, in that order."""
         return self._near.needed_for(times)
 
-    def _estimate(
-        self, times: range, region: Region, read: Read
-    ) -> tuple[list[PreparedFrame], Estimate]:
-        self._near.cover(times, read)
+    def _stream_on_cores(self, times: range, region: Region, read: Read) -> Generator[Denoised]:
+        """Each core takes frames through all stages, and so never waits for another."""
+        share = min(self._share, math.ceil(len(times) / self._cores))
+        working_region = self._reader.working_region(region)
+        pending: deque[Future[list[Denoised]]] = deque()
+        try:
+            for start in range(0, len(times), share):
+                job = self._job(times[start : start + share], working_region, read)
+                pending.append(on_one_core(partial(self._run, job, region)))
+                if len(pending) > self._cores:
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+        finally:
+            wait([future for future in pending if not future.cancel()])
+
+    def _stream_batches(self, times: range, region: Region, read: Read) -> Generator[Denoised]:
+        pending: deque[_PendingBatch] = deque()
+        while times:
+            pending.append(self._launch(times, region, read))
+            times = times[pending[-1].length :]
+            is_asynchronous = self._device.type != "cpu"
+            while len(pending) > (1 if is_asynchronous and times else 0):
+                yield from pending.popleft().wait()
+
+    def _job(self, times: range, region: Region, read: Read) -> Job:
+        rings = self._near.cover(times, read)
         buffer = self._near.buffer
-        rings = partial(self._near.rings, times)
         layout = self.movie.layout
         along_depth = layout.time is None and layout.depth is not None
-        frames = on_device(self._device, buffer.photons, times)
         run = self._runner.pipeline.run
-        estimate = on_device(self._device, run, frames, rings, region, along_depth=along_depth)
-        return [buffer.frame(time) for time in times], estimate
+        return Job(
+            [buffer.frame(time) for time in times],
+            lambda: run(buffer.photons(times), rings, region, along_depth=along_depth),
+        )
+
+    def _run(self, job: Job, region: Region) -> list[Denoised]:
+        return self._restored(job.frames, region, *job.estimate())
 
     def _launch(self, times: range, region: Region, read: Read) -> _PendingBatch:
         """Start on as many of these frames as fit in memory."""
@@ -102,23 +138,28 @@ class Engine:
             if self._device != self._runner.device.torch:  # another movie's failure moved the work
                 self._reset()
             try:
-                frames, estimate = self._estimate(times[: self._batch_size], working_region, read)
-                return _PendingBatch(frames, region, on_device(self._device, _download, estimate))
+                job = self._job(times[: self._batch_size], working_region, read)
+                arrival = on_device(self._device, _download, job.estimate)
+                break
             except RuntimeError as error:
                 self._runner.recover(error, self._frame_pixels)
                 self._reset()
+        frames = job.frames
+        return _PendingBatch(len(frames), lambda: self._restored(frames, region, *arrival()))
 
-    def _collect(self, batch: _PendingBatch) -> list[Denoised]:
+    def _restored(
+        self, frames: list[PreparedFrame], region: Region, photons: Tensor, variances: Tensor
+    ) -> list[Denoised]:
         conversion = self._reader.conversion
-        results = zip(batch.frames, batch.wait().numpy(), strict=True)
+        results = zip(frames, photons.numpy(), variances.numpy(), strict=True)
         return [
             Denoised(
-                values=conversion.restore(frame, batch.region, photons),
-                pooled=conversion.as_frame(1 / variance, batch.region, self.movie.frame_shape),
+                values=conversion.restore(frame, region, estimate),
+                pooled=conversion.as_frame(1 / variance, region, self.movie.frame_shape),
             )
-            for frame, (photons, variance) in results
+            for frame, estimate, variance in results
         ]
 
 
-def _download(estimate: Estimate) -> Callable[[], Tensor]:
-    return download(torch.stack(estimate, 1))
+def _download(estimate: Callable[[], Estimate]) -> Callable[[], Tensor]:
+    return download(torch.stack(estimate()))

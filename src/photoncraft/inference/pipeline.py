@@ -13,10 +13,9 @@ from torch import Tensor
 from photoncraft.data.regions import WHOLE, Region, relative, tiles, widened
 from photoncraft.inference import conservation
 from photoncraft.networks.estimator import Estimate, Estimator, pool_frames
-from photoncraft.temporal.rings import Rings
+from photoncraft.temporal.rings import RingSource
 
 TILE_SIDE = 1280  # pixels, without the halo
-RingSource = Callable[[Region], Rings | None]  # gives the frames' rings within a tile
 
 
 class Pipeline:
@@ -90,12 +89,19 @@ class Pipeline:
         self, stages: Callable[[Tensor, Region], Estimate], frames: Tensor, area: Region
     ) -> Estimate:
         estimator = self.estimator
-        whole = Estimate(*frames.new_empty(2, *frames[..., *area].shape))
-        for core in tiles(area, self.tile_side):
+
+        def run(core: Region) -> Estimate:
             tile = widened(core, frames.shape[2:], estimator.halo, estimator.multiple)
             part = frames[..., *tile]
-            batch = part.reshape(-1, estimator.channels, *part.shape[2:])
-            for target, values in zip(whole, stages(batch, tile), strict=True):
-                inner = values.reshape(part.shape)[..., *relative(core, tile)]
-                target[..., *relative(core, area)] = inner
+            results = stages(part.reshape(-1, estimator.channels, *part.shape[2:]), tile)
+            inner = relative(core, tile)
+            return Estimate(*(values.reshape(part.shape)[..., *inner] for values in results))
+
+        cores = list(tiles(area, self.tile_side))
+        if len(cores) == 1 and frames.is_cpu:  # a GPU's graph would overwrite its results
+            return run(area)
+        whole = Estimate(*frames.new_empty(2, *frames[..., *area].shape))
+        for core in cores:
+            for target, values in zip(whole, run(core), strict=True):
+                target[..., *relative(core, area)] = values
         return whole

@@ -9,6 +9,7 @@ from photoncraft.inference.pipeline import Pipeline
 from photoncraft.networks.estimator import Estimator
 
 PIXELS_FOR_EACH_CORE = 512**2
+MOST_PIXELS_APART = 2**21  # in the frames of all cores: about the memory of one tile
 MOST_PIXELS_ON_A_GPU = 2048**2
 # A batch must fit from the start, as Windows' drivers do not refuse one: they spill it and crawl.
 BYTES_FOR_EACH_PIXEL = 2200  # at the peak of the hungriest shipped model, without Triton
@@ -29,6 +30,16 @@ class Runner:
         count = int(np.clip(self._batch_pixels // frame_pixels, 1, LARGEST_BATCH))
         cores = torch.get_num_threads()
         return count - count % cores if count > cores else count
+
+    def cores_apart(self, frame_pixels: int) -> int:
+        """The cores that can each take frames of their own. With 1, all must share each batch."""
+        cores = torch.get_num_threads()
+        has_room = cores * frame_pixels <= max(self._batch_pixels, MOST_PIXELS_APART)
+        return cores if has_room and self.device.torch.type == "cpu" else 1
+
+    def share_of_a_core(self, frame_pixels: int) -> int:
+        """The frames that one of those cores takes at a time."""
+        return int(np.clip(PIXELS_FOR_EACH_CORE // frame_pixels, 1, LARGEST_BATCH))
 
     def recover(self, error: RuntimeError, frame_pixels: int) -> None:
         """Meet a lack of memory with a smaller batch, else a smaller tile, else the CPU.

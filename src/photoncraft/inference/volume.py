@@ -3,21 +3,19 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import torch
 
 from photoncraft.data.regions import Region
 from photoncraft.device_thread import on_device
-from photoncraft.inference.engine import Engine
+from photoncraft.inference.engine import Engine, Job
 from photoncraft.inference.recent import Recent
 from photoncraft.inference.runner import Runner
 from photoncraft.motion.tracker import MotionTracker
 from photoncraft.networks.estimator import Estimate
-from photoncraft.noise.photons import PreparedFrame
 from photoncraft.temporal.neighbourhood import Neighbourhood, Read
 from photoncraft.temporal.reader import FrameReader
-from photoncraft.temporal.rings import REACH, Rings
+from photoncraft.temporal.rings import REACH, Rings, RingSource
 
 DEPTH_REACH = 2  # planes on each side
 PLANES_IN_REACH = 2 * DEPTH_REACH + 1
@@ -58,14 +56,12 @@ class Volume:
         starts = range(0, len(times), self.run_length)
         return (times[start : start + self.run_length] for start in starts)
 
-    def neighbourhood(self, plane: int, times: range) -> Neighbourhood:
-        """The frames of one plane round a run of time points."""
+    def neighbourhood(self, plane: int) -> Neighbourhood:
+        """The frames of one plane."""
         device = self.runner.device.torch
-        near = self._neighbourhoods.get(
+        return self._neighbourhoods.get(
             (plane, device), lambda: Neighbourhood(*self.plane_at(plane), self.run_length, device)
         )
-        near.cover(times)
-        return near
 
     def pooled(self, plane: int, time: int) -> Estimate:
         """One frame, pooled along time and then through the same gates along depth."""
@@ -95,17 +91,18 @@ class Volume:
 
     def _pooled_in_time(self, plane: int, time: int) -> Estimate:
         def pool() -> Estimate:
-            near = self.neighbourhood(plane, range(time, time + 1))
+            near = self.neighbourhood(plane)
+            rings = near.cover(range(time, time + 1))
             if near.tracker:
                 near.tracker.release_frames()  # or they would add up over the planes
-            return on_device(near.buffer.device, self._pool_frame, near, time)
+            return on_device(near.buffer.device, self._pool_frame, near, time, rings)
 
         return self._pooled.get((plane, time, self.runner.device.torch), pool)
 
-    def _pool_frame(self, near: Neighbourhood, time: int) -> Estimate:
+    def _pool_frame(self, near: Neighbourhood, time: int, rings: RingSource) -> Estimate:
         times = range(time, time + 1)
         frames = near.buffer.photons(times).clone()
-        pooled = self.runner.pipeline.pool(frames, partial(near.rings, times))
+        pooled = self.runner.pipeline.pool(frames, rings)
         if near.buffer.frame(time).is_blank:
             return pooled._replace(relative_variance=torch.full_like(frames, BLANK_VARIANCE))
         return pooled
@@ -126,16 +123,15 @@ class PlaneEngine(Engine):
     def _to_read(self, times: range) -> range:
         return range(0)  # the volume reads for itself
 
-    def _estimate(
-        self, times: range, region: Region, read: Read
-    ) -> tuple[list[PreparedFrame], Estimate]:
+    def _job(self, times: range, region: Region, read: Read) -> Job:
         with self._volume.lock:
             each = [self._volume.pooled(self._plane, time) for time in times]
-            near = self._volume.neighbourhood(self._plane, times)
+            near = self._volume.neighbourhood(self._plane)
+            rings = near.cover(times)
 
             def run() -> Estimate:
                 pooled = Estimate(*map(torch.cat, zip(*each, strict=True)))
-                frames = near.buffer.photons(times)
-                return self._runner.pipeline.run(frames, partial(near.rings, times), region, pooled)
+                return self._runner.pipeline.run(near.buffer.photons(times), rings, region, pooled)
 
-            return [near.buffer.frame(time) for time in times], on_device(self._device, run)
+            estimate = on_device(self._device, run)
+            return Job([near.buffer.frame(time) for time in times], lambda: estimate)

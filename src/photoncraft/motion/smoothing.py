@@ -1,28 +1,52 @@
-"""Gaussian windows on small grids, where two matrix products are quicker than a convolution."""
+"""Gaussian windows. On small grids, or a GPU, two matrix products are quicker than a filter."""
 
+import math
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
+from photoncraft.motion import smoothing_cpu
+
 FAINTEST_WEIGHT = 1e-6  # smaller ones would be denormal in products, which is very slow
+REACH = math.sqrt(-2 * math.log(FAINTEST_WEIGHT))  # sigmas
+SMALL_SIDES = 192  # a grid's height and width together, up to which matrix products are used
 
 
 def window_sums(planes: Tensor, sigma: float, sigma_across: float | None = None) -> Tensor:
     """Sum the last two axes under a Gaussian window whose peak is 1. Outside is zero."""
-    rows = _windows(planes.shape[-2], sigma, planes.device)
-    columns = _windows(planes.shape[-1], sigma_across or sigma, planes.device)
-    return rows @ planes @ columns
+    sigma_across = sigma_across or sigma
+    height, width = planes.shape[-2:]
+    is_fused = planes.is_cpu and planes.dtype == torch.float32 and not planes.requires_grad
+    if is_fused and height + width > SMALL_SIDES:
+        return smoothing_cpu.window_sums(planes, _taps(sigma), _taps(sigma_across))
+    rows = _windows(height, sigma, planes.device)
+    return rows @ planes @ _windows(width, sigma_across, planes.device)
 
 
 def window_means(planes: Tensor, sigma: float) -> Tensor:
     """Average the last two axes under the part of a Gaussian window that lies inside."""
-    rows, columns = (_windows(length, sigma, planes.device) for length in planes.shape[-2:])
-    return (rows @ planes @ columns) / torch.outer(rows.sum(1), columns.sum(0))
+    rows, columns = (_weight_inside(length, sigma, planes.device) for length in planes.shape[-2:])
+    return window_sums(planes, sigma) / torch.outer(rows, columns)
+
+
+def _gaussian(distances: Tensor, sigma: float) -> Tensor:
+    weights = torch.exp(-0.5 * (distances / sigma) ** 2)
+    return weights.where(weights > FAINTEST_WEIGHT, 0)
+
+
+@lru_cache(64)
+def _taps(sigma: float) -> Tensor:
+    radius = int(REACH * sigma)
+    return _gaussian(torch.arange(-radius, radius + 1, dtype=torch.float32), sigma)
 
 
 @lru_cache(64)
 def _windows(length: int, sigma: float, device: torch.device) -> Tensor:
     index = torch.arange(length, dtype=torch.float32)
-    weights = torch.exp(-0.5 * ((index[:, None] - index) / sigma) ** 2)
-    return weights.where(weights > FAINTEST_WEIGHT, 0).to(device)
+    return _gaussian(index[:, None] - index, sigma).to(device)
+
+
+@lru_cache(64)
+def _weight_inside(length: int, sigma: float, device: torch.device) -> Tensor:
+    return _windows(length, sigma, device).sum(1)

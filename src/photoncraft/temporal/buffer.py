@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoncraft.data.regions import WHOLE, Region
+from photoncraft.data.regions import WHOLE, Region, widened
 from photoncraft.device_thread import on_device
 from photoncraft.motion.resampling import MovedMeans, moved_means
 from photoncraft.noise.photons import PreparedFrame
+from photoncraft.temporal import means_cpu
 from photoncraft.temporal.rings import RingOffsets, Rings
 from photoncraft.transfers import upload
 
@@ -84,10 +85,7 @@ class FrameBuffer:
     def rings(
         self, times: Sequence[int], offsets: RingOffsets, region: Region = WHOLE
     ) -> Rings | None:
-        """The rings round each colour plane of these frames, or None if all are empty.
-
-        One matrix product reads each neighbour once. Unlike running sums it cannot drift.
-        """
+        """The rings round each colour plane of these frames, or None if all are empty."""
         members = np.zeros((len(times), len(offsets), self.capacity), "f4")
         for index, time in enumerate(times):
             for ring, others in enumerate(self.members(time, offsets)):
@@ -97,14 +95,20 @@ class FrameBuffer:
         weights = upload(torch.from_numpy(members), self.device)
         counts = weights.sum(2, keepdim=True)
         weights = weights / counts.clamp(min=1)
-        photons = self._photons[..., *region]
-        colours = photons.shape[1]
-        means = weights.flatten(0, 1) @ photons.flatten(1)
-        means = means.view(len(times), len(offsets), *photons.shape[1:])
-        return Rings(
-            means=means.transpose(1, 2).flatten(0, 1),
-            counts=counts.repeat_interleave(colours, 0)[..., None],
-        )
+        photons = self._photons
+        average = means_cpu.weighted_means if photons.is_cpu else plain_weighted_means
+        means = average(photons, weights, widened(region, photons.shape[2:]))
+        return Rings(means.flatten(0, 1), counts.repeat_interleave(photons.shape[1], 0)[..., None])
+
+
+def plain_weighted_means(frames: Tensor, weights: Tensor, region: Region) -> Tensor:
+    """Mix frames (slot, colour, Y, X) by (batch, ring, slot), into (batch, colour, ring, Y, X).
+
+    One matrix product reads each frame once. Unlike running sums it cannot drift.
+    """
+    frames = frames[..., *region]
+    means = weights.flatten(0, 1) @ frames.flatten(1)
+    return means.view(*weights.shape[:2], *frames.shape[1:]).transpose(1, 2)
 
 
 def _zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:

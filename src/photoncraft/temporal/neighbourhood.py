@@ -1,16 +1,16 @@
 """The frames round any time of one movie."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
-from photoncraft.data.regions import Region
-from photoncraft.motion.tracker import BlockMotion, MotionTracker
+from photoncraft.motion.tracker import MotionTracker
 from photoncraft.noise.photons import PreparedFrame
 from photoncraft.temporal.alignment import aligned_rings
 from photoncraft.temporal.buffer import FrameBuffer
 from photoncraft.temporal.reader import FrameReader
-from photoncraft.temporal.rings import Rings, extent
+from photoncraft.temporal.rings import RingSource, extent
 
 Read = Callable[[int], PreparedFrame]
 
@@ -27,7 +27,6 @@ class Neighbourhood:
     ) -> None:
         self._reader = reader
         self.tracker = tracker
-        self._motions: dict[int, BlockMotion] = {}  # round the frames that are covered
         capacity = sum(extent(reader.offsets)) + batch_size
         self.buffer = FrameBuffer(min(capacity, len(reader.movie)), device)
 
@@ -36,14 +35,13 @@ class Neighbourhood:
         before, after = extent(self._reader.offsets)
         return range(max(times.start - before, 0), min(times.stop + after, len(self._reader.movie)))
 
-    def cover(self, times: range, read: Read | None = None) -> None:
-        """Read and measure all that a batch of frames needs, so that `rings` only computes."""
+    def cover(self, times: range, read: Read | None = None) -> RingSource:
+        """Read and measure all that a batch of frames needs, so that its rings only compute.
+
+        They can be had until frames that lie `batch_size` further on are covered.
+        """
         for time in self.needed_for(times):
             if not self.buffer.holds(time):
                 self.buffer.push(time, (read or self._reader.read)(time))
-        if self.tracker:
-            self._motions = {time: self.tracker.around(time) for time in times}
-
-    def rings(self, times: range, region: Region) -> Rings | None:
-        """The rings of frames that are covered."""
-        return aligned_rings(self.buffer, times, self._reader.offsets, self._motions, region)
+        motions = {time: self.tracker.around(time) for time in times} if self.tracker else {}
+        return partial(aligned_rings, self.buffer, times, self._reader.offsets, motions)

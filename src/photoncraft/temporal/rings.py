@@ -1,6 +1,6 @@
 """A frame's neighbours, grouped into rings by their distance from it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -43,6 +43,9 @@ class Rings(NamedTuple):
         return Rings(
             binned(self.means * self.counts, factor) / counts.clamp(min=LEAST_COUNT), counts
         )
+
+
+RingSource = Callable[[Region], Rings | None]  # gives some frames' rings within a tile
 
 
 def ring_offsets(pool: Pool, step: int, barred: Sequence[int] = ()) -> RingOffsets:

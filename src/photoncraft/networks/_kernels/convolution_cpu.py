@@ -1,43 +1,45 @@
-"""The 3 x 3 convolutions of a `DilatedNetwork`, on the CPU and without gradients.
+"""Small convolutional networks of up to 16 channels, on the CPU and without gradients.
 
-Planes are flat, with `GAP` zeros between rows and round the edge, which serve as every layer's
-padding. Down the columns it uses Winograd's F(4, 3) (Lavin and Gray, 2016): four rows of output
-cost six products with a row of the filter, not twelve.
+Planes are flat, with at least `GAP` zeros between rows and round the edge, which serve as every
+layer's padding. From layer to layer a pixel's channels lie side by side, as one vector.
+
+A 3 x 3 layer uses Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, 2016): a tile of 16 pixels costs 36
+products with the matrix of channels, not 144.
 """
 
 import math
-from functools import partial
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from torch import nn
 
 from photoncraft.compiled import simd
-from photoncraft.compiled.compiler import Flat, Floats, Offsets, inlined, kernel, static_count
+from photoncraft.compiled.compiler import Flat, Offsets, inlined, kernel, static_count, unsigned
 from photoncraft.compiled.simd import LANES, Vector, load, store
-from photoncraft.compiled.threads import in_bands, scratch
-from photoncraft.networks.dilated import HIDDEN_CHANNELS, DilatedNetwork
+from photoncraft.compiled.threads import aligned_zeros, in_bands, scratch
+from photoncraft.networks.dilated import DilatedNetwork
 
 GAP = 4  # the largest dilation
-# Output channels that share each load. Six sums just fill the AVX2 registers, and both of the
-# widths in use, 16 and 10, leave four.
-CHANNEL_GROUP = 6
-LAST_GROUP = 4
-OUTPUT_ROWS = 4
-POINTS = OUTPUT_ROWS + 2  # of the interpolation: 0, 1, -1, 2, -2 and infinity
+TILE_SIDE = 4
+POINTS = TILE_SIDE + 2  # of the interpolation along each axis: 0, 1, -1, 2, -2 and infinity
 FILTER_TRANSFORM = (
     np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 )
-CHUNK = 8 * LANES  # pixels of a row that are transformed at a time
-CHUNK_STRIDE = CHUNK + LANES  # with room for the filter's reach on both sides
-_WHOLE_GROUP = static_count(CHANNEL_GROUP)
-_LAST_GROUP = static_count(LAST_GROUP)
+GROUP = 6  # tiles or pixels that share each load of weights. Their sums fill the AVX2 registers
+_GROUP = static_count(GROUP)
+NEXT_POINT = (
+    GROUP * LANES
+)  # in a group of transformed tiles, which is (point, point, tile, channel)
+NEXT_ROW = POINTS * NEXT_POINT
+BAND_PIXELS = 64 * GROUP * LANES  # the least work that is worth handing to another core
 
 # Every workspace starts with these planes.
 INSIDE = 0  # 1 in the image, and 0 in the gaps
-HIDDEN = 1  # the output of `PackedNetwork.run_hidden_layers`
-SPARE = HIDDEN + HIDDEN_CHANNELS
-FIRST_FREE_PLANE = SPARE + HIDDEN_CHANNELS
+VECTORS = (1, 1 + LANES)  # each is the room of LANES planes, for a layer's input or output
+OUTPUTS = 1 + 2 * LANES  # of `PackedNetwork.run`
+FIRST_FREE_PLANE = OUTPUTS + LANES
 
 
 class Workspace(NamedTuple):
@@ -64,12 +66,10 @@ class Workspace(NamedTuple):
 
 def workspace(owner: str, height: int, width: int, planes: int) -> Workspace:
     """This thread's planes for one network. Only the gaps are sure to be zero."""
-    stride = max(width + GAP, LANES)
+    widest_tile = TILE_SIDE * GAP
+    stride = math.ceil(width / widest_tile) * widest_tile + GAP
     origin = math.ceil((GAP + 1) * stride / LANES) * LANES
-    rows = (
-        height + OUTPUT_ROWS * GAP
-    )  # the last group of output rows may lie mostly below the image
-    vectors = (2 * origin + rows * stride) // LANES + 2
+    vectors = (2 * origin + (height + widest_tile) * stride) // LANES + 2
     plane = (vectors | 1) * LANES  # an odd number spreads the planes over the cache's sets
     floats = scratch(owner, (height, width), planes * plane)
     space = Workspace(floats, plane, origin, stride, height, width)
@@ -77,41 +77,61 @@ def workspace(owner: str, height: int, width: int, planes: int) -> Workspace:
     return space
 
 
-class _Layer(NamedTuple):
-    weights: Flat  # (point, group of outputs, tap, output in the group)
-    bias: Floats
-    taps: Offsets  # for each input channel and filter column, its place in a transformed chunk
-    dilation: int
+class Layer(NamedTuple):
+    """A convolution's weights, transformed and in the order that they are read."""
+
+    weights: Flat  # (point, point, input, output), or (input, output) for a filter of 1 x 1
+    bias: Flat
+    dilation: int  # 0 for a filter of 1 x 1
     is_residual: bool
     lowest: float  # zero for a ReLU
 
 
-@inlined
-def _transformed_rows(floats: Flat, at: int, step: int) -> tuple[Vector, ...]:
-    """Six rows of input, `step` apart and from the one above `at`, at the six points."""
-    row_0 = load(floats, at - step)
-    row_1 = load(floats, at)
-    row_2 = load(floats, at + step)
-    row_3 = load(floats, at + 2 * step)
-    row_4 = load(floats, at + 3 * step)
-    row_5 = load(floats, at + 4 * step)
-    even_at_1 = row_4 - 4 * row_2
-    odd_at_1 = row_3 - 4 * row_1
-    even_at_2 = row_4 - row_2
-    odd_at_2 = 2 * (row_3 - row_1)
-    return (
-        4 * row_0 - 5 * row_2 + row_4,
-        even_at_1 + odd_at_1,
-        even_at_1 - odd_at_1,
-        even_at_2 + odd_at_2,
-        even_at_2 - odd_at_2,
-        4 * row_1 - 5 * row_3 + row_5,
+def packed(layer: nn.Conv2d, *, has_relu: bool = True, is_residual: bool = False) -> Layer:
+    """Pack a convolution of 3 x 3 or 1 x 1. Blank channels fill the vectors."""
+    assert layer.bias is not None
+    filters = layer.weight.numpy(force=True)
+    is_pointwise = filters.shape[-1] == 1
+    transform = np.ones((1, 1)) if is_pointwise else FILTER_TRANSFORM
+    weights = aligned_zeros(len(transform) ** 2 * LANES**2)
+    matrices = weights.reshape(len(transform), len(transform), LANES, LANES)
+    transformed = (transform @ filters @ transform.T).transpose(2, 3, 1, 0)
+    matrices[..., : layer.in_channels, : layer.out_channels] = transformed
+    return Layer(
+        weights=weights,
+        bias=np.pad(layer.bias.numpy(force=True), (0, LANES - layer.out_channels)),
+        dilation=0 if is_pointwise else layer.dilation[0],
+        is_residual=is_residual,
+        lowest=0.0 if has_relu else -np.inf,
     )
 
 
 @inlined
-def _output_rows(products: Flat, at: int, step: int) -> tuple[Vector, ...]:
-    """Four rows of output, from the products at the six points, which lie `step` apart."""
+def _at_points(floats: Flat, at: int, step: int) -> tuple[Vector, ...]:
+    """Six pixels that lie `step` apart, at the six points."""
+    pixel_0 = load(floats, at)
+    pixel_1 = load(floats, at + step)
+    pixel_2 = load(floats, at + 2 * step)
+    pixel_3 = load(floats, at + 3 * step)
+    pixel_4 = load(floats, at + 4 * step)
+    pixel_5 = load(floats, at + 5 * step)
+    even_at_1 = pixel_4 - 4 * pixel_2
+    odd_at_1 = pixel_3 - 4 * pixel_1
+    even_at_2 = pixel_4 - pixel_2
+    half_odd_at_2 = pixel_3 - pixel_1
+    return (
+        4 * (pixel_0 - pixel_2) + even_at_2,
+        even_at_1 + odd_at_1,
+        even_at_1 - odd_at_1,
+        even_at_2 + 2 * half_odd_at_2,
+        even_at_2 - 2 * half_odd_at_2,
+        (pixel_5 - pixel_3) - 4 * half_odd_at_2,
+    )
+
+
+@inlined
+def _from_points(products: Flat, at: int, step: int) -> tuple[Vector, ...]:
+    """Four pixels of output, from the products at the six points, which lie `step` apart."""
     even_at_1 = load(products, at + step) + load(products, at + 2 * step)
     odd_at_1 = load(products, at + step) - load(products, at + 2 * step)
     even_at_2 = load(products, at + 3 * step) + load(products, at + 4 * step)
@@ -125,101 +145,131 @@ def _output_rows(products: Flat, at: int, step: int) -> tuple[Vector, ...]:
 
 
 @inlined
-def _multiply(layer: _Layer, chunk: Flat, at: int, products: Flat) -> None:
-    """At one place in a transformed chunk, every output channel's product at every point."""
-    taps = layer.taps
-    weights = layer.weights
-    outputs = len(layer.bias)
-    last_group = outputs - LAST_GROUP
-    for point in range(POINTS):
-        source = point * (len(chunk) // POINTS) + at
-        for first in range(point * outputs, point * outputs + last_group, CHANNEL_GROUP):
-            group = simd.weighted_sums(
-                _WHOLE_GROUP, chunk, source, taps, weights, first * len(taps)
-            )
-            simd.store_rows(products, first * LANES, LANES, group)
-        first = point * outputs + last_group
-        rest = simd.weighted_sums(_LAST_GROUP, chunk, source, taps, weights, first * len(taps))
-        simd.store_rows(products, first * LANES, LANES, rest)
+def _mixed(source: Flat, at: int, weights: Flat, matrix: int) -> tuple[Vector, ...]:
+    """A group of vectors, each multiplied by one of the matrices of channels."""
+    sums = simd.zeros(_GROUP)
+    for channel in range(LANES):
+        row = load(weights, (matrix * LANES + channel) * LANES)
+        sums = simd.add_weighted(sums, row, source, at + channel, LANES)
+    return sums
+
+
+@inlined
+def _finish(
+    space: Workspace, layer: Layer, source: int, target: int, pixel: int, total: Vector
+) -> None:
+    """Store a pixel's output, given its sums with the bias."""
+    floats = space.floats
+    value = simd.at_least(total, layer.lowest)
+    if layer.is_residual:
+        value = value + load(floats, source * space.plane + pixel * LANES)
+    inside = floats[unsigned(INSIDE * space.plane + pixel)]
+    store(floats, target * space.plane + pixel * LANES, value * inside)
 
 
 @kernel
 def _convolve(
-    space: Workspace, layer: _Layer, source: int, target: int, start: int, stop: int
+    space: Workspace,
+    layer: Layer,
+    corners: Offsets,
+    source: int,
+    target: int,
+    start: int,
+    stop: int,
 ) -> None:
-    """Convolve blocks start..stop. A block is OUTPUT_ROWS runs of `dilation` rows each."""
+    """Run a layer of 3 x 3 on the tiles start..stop."""
+    across = layer.dilation
+    down = layer.dilation * space.stride
+    bias = load(layer.bias, 0)
+    tiles = simd.aligned_floats(POINTS * NEXT_ROW)
+    tiles.fill(0)
+    for first in range(start, stop, GROUP):
+        count = min(GROUP, stop - first)
+        for tile in range(count):
+            at = source * space.plane + (corners[unsigned(first + tile)] - down - across) * LANES
+            for column in range(POINTS):
+                points = _at_points(space.floats, at + column * across * LANES, down * LANES)
+                simd.store_rows(tiles, column * NEXT_POINT + tile * LANES, NEXT_ROW, points)
+        for tile in range(count):
+            for at in range(tile * LANES, POINTS * NEXT_ROW, NEXT_ROW):
+                simd.store_rows(tiles, at, NEXT_POINT, _at_points(tiles, at, NEXT_POINT))
+        for point in range(POINTS * POINTS):
+            at = point * NEXT_POINT
+            simd.store_rows(tiles, at, LANES, _mixed(tiles, at, layer.weights, point))
+        for at in range(0, NEXT_ROW, LANES):
+            simd.store_rows(tiles, at, NEXT_ROW, _from_points(tiles, at, NEXT_ROW))
+        for tile in range(count):
+            for row in range(TILE_SIDE):
+                totals = _from_points(tiles, row * NEXT_ROW + tile * LANES, NEXT_POINT)
+                for column in range(TILE_SIDE):
+                    pixel = corners[unsigned(first + tile)] + row * down + column * across
+                    _finish(space, layer, source, target, pixel, totals[column] + bias)
+
+
+@kernel
+def _mix(space: Workspace, layer: Layer, source: int, target: int, start: int, stop: int) -> None:
+    """Run a layer of 1 x 1 on the places start..stop."""
+    bias = load(layer.bias, 0)
+    for first in range(space.origin + start, space.origin + stop, GROUP):
+        totals = _mixed(space.floats, source * space.plane + first * LANES, layer.weights, 0)
+        for number in range(GROUP):
+            _finish(space, layer, source, target, first + number, totals[number] + bias)
+
+
+@kernel
+def _to_vectors(space: Workspace, source: int, target: int, start: int, stop: int) -> None:
     floats = space.floats
     plane = space.plane
-    inputs = len(layer.taps) // 3
-    outputs = len(layer.bias)
-    step = layer.dilation * space.stride
-    chunk = simd.aligned_floats(POINTS * inputs * CHUNK_STRIDE)
-    products = simd.aligned_floats(POINTS * outputs * LANES)
-    for block in range(start, stop):
-        for offset in range(0, step, CHUNK):
-            # A run's last vectors overlap earlier ones rather than reach into another core's rows.
-            begin = min(offset, step - LANES)
-            length = min(CHUNK, step - begin)
-            corner = space.origin + block * OUTPUT_ROWS * step + begin
-            for channel in range(inputs):
-                for x in range(0, length + 2 * layer.dilation, LANES):
-                    at = (source + channel) * plane + corner - layer.dilation + x
-                    rows = _transformed_rows(floats, at, step)
-                    simd.store_rows(chunk, channel * CHUNK_STRIDE + x, inputs * CHUNK_STRIDE, rows)
-            for vector in range(0, length, LANES):
-                x = min(vector, length - LANES)
-                _multiply(layer, chunk, x, products)
-                for channel in range(outputs):
-                    values = _output_rows(products, channel * LANES, outputs * LANES)
-                    for row in range(OUTPUT_ROWS):
-                        at = corner + x + row * step
-                        value = simd.at_least(values[row] + layer.bias[channel], layer.lowest)
-                        if layer.is_residual:
-                            value = value + load(floats, (source + channel) * plane + at)
-                        inside = load(floats, INSIDE * plane + at)
-                        store(floats, (target + channel) * plane + at, value * inside)
-
-
-class PackedLayer:
-    """A convolution's weights, transformed and in the order that they are read."""
-
-    def __init__(
-        self, layer: nn.Conv2d, *, has_relu: bool = True, is_residual: bool = False
-    ) -> None:
-        assert layer.bias is not None
-        assert layer.out_channels % CHANNEL_GROUP == LAST_GROUP
-        dilation = layer.dilation[0]
-        filters = np.einsum("pr,oirc->poic", FILTER_TRANSFORM, layer.weight.numpy(force=True))
-        filters = filters.reshape(POINTS, layer.out_channels, -1)
-        edges = range(CHANNEL_GROUP, layer.out_channels, CHANNEL_GROUP)
-        groups = [group.T.ravel() for point in filters for group in np.split(point, edges)]
-        channel, column = np.indices((layer.in_channels, 3)).reshape(2, -1)
-        self._layer = _Layer(
-            weights=np.concatenate(groups).astype(np.float32),
-            bias=layer.bias.numpy(force=True),
-            taps=channel * CHUNK_STRIDE + column * dilation,
-            dilation=dilation,
-            is_residual=is_residual,
-            lowest=0.0 if has_relu else -np.inf,
+    for at in range(space.origin + start, space.origin + stop, LANES):
+        simd.transpose(
+            floats, source * plane + at, plane, floats, target * plane + at * LANES, LANES
         )
 
-    def run(self, space: Workspace, source: int, target: int) -> None:
-        """Convolve the planes that start at `source` into those that start at `target`."""
-        block_rows = OUTPUT_ROWS * self._layer.dilation
-        convolve = partial(_convolve, space, self._layer, source, target)
-        in_bands(convolve, math.ceil(space.height / block_rows), 1)
+
+@kernel
+def _to_planes(space: Workspace, source: int, target: int, start: int, stop: int) -> None:
+    floats = space.floats
+    plane = space.plane
+    for at in range(space.origin + start, space.origin + stop, LANES):
+        simd.transpose(
+            floats, source * plane + at * LANES, LANES, floats, target * plane + at, plane
+        )
+
+
+@lru_cache(64)
+def _corners(height: int, width: int, origin: int, stride: int, dilation: int) -> Offsets:
+    """The first pixel of each tile. A dilated tile is interleaved with its neighbours."""
+    rows, columns = (
+        np.flatnonzero(np.arange(length) % (TILE_SIDE * dilation) < dilation)
+        for length in (height, width)
+    )
+    return (origin + rows[:, None] * stride + columns).ravel()
 
 
 class PackedNetwork:
-    """All of a `DilatedNetwork` but its last layer."""
+    """Layers that run one after the other."""
 
-    def __init__(self, network: DilatedNetwork) -> None:
-        self._first = PackedLayer(network.first)
-        self._near = PackedLayer(network.near, is_residual=True)
-        self._far = PackedLayer(network.far, is_residual=True)
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._layers = layers
 
-    def run_hidden_layers(self, space: Workspace, inputs: int) -> None:
-        """From the planes that start at `inputs` to those at `HIDDEN`. It overwrites `SPARE`."""
-        self._first.run(space, inputs, HIDDEN)
-        self._near.run(space, HIDDEN, SPARE)
-        self._far.run(space, SPARE, HIDDEN)
+    @classmethod
+    def of_dilated(cls, network: DilatedNetwork) -> "PackedNetwork":
+        """As `DilatedNetwork.run_layers`."""
+        residual = (packed(layer, is_residual=True) for layer in (network.near, network.far))
+        return cls([packed(network.first), *residual, packed(network.last, has_relu=False)])
+
+    def run(self, space: Workspace, inputs: int) -> None:
+        """From the LANES planes that start at `inputs` to those at `OUTPUTS`."""
+        source, target = VECTORS
+        in_bands(partial(_to_vectors, space, inputs, source), space.length, BAND_PIXELS)
+        for layer in self._layers:
+            if layer.dilation:
+                corners = _corners(
+                    space.height, space.width, space.origin, space.stride, layer.dilation
+                )
+                convolve = partial(_convolve, space, layer, corners, source, target)
+                in_bands(convolve, len(corners), BAND_PIXELS // TILE_SIDE**2)
+            else:
+                in_bands(partial(_mix, space, layer, source, target), space.length, BAND_PIXELS)
+            source, target = target, source
+        in_bands(partial(_to_planes, space, source, OUTPUTS), space.length, BAND_PIXELS)

@@ -13,6 +13,7 @@ from photoncraft.compiled.threads import in_bands, parallel
 from photoncraft.networks._kernels import flux_cpu, stage_cpu
 from photoncraft.networks._kernels import pyramid_cpu as pyramid
 from photoncraft.networks._kernels.stage_cpu import Measurement, Stage, StageGradients
+from photoncraft.networks._kernels.winograd_flux_cpu import at_points
 from photoncraft.networks.diffusion import DiffusionWeights
 
 COARSE_ROWS_IN_A_BAND = 16  # at the least, or a core's work would be mostly its margins
@@ -32,10 +33,11 @@ class FusedDiffusion:
         kernels, tables, lams, floors = (values.numpy(force=True) for values in weights)
         self._kernel_shape = kernels.shape
         self._scales = kernels.shape[1]
-        self._size = static_count(kernels.shape[-1])
-        self._margin = kernels.shape[-1] - 1
+        size = kernels.shape[-1]
+        self._size = static_count(size)
+        self._margin = size - 1
         self._stages = [
-            Stage(self._size, filters, lam, floor, float(level or 0))
+            Stage(self._size, filters, at_points(filters, size), lam, floor, float(level or 0))
             for filters, lam, floor in zip(
                 flux_cpu.pack(kernels, tables), lams, floors, strict=True
             )

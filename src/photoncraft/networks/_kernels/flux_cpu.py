@@ -22,7 +22,7 @@ from photoncraft.compiled.compiler import (
     static_count,
     unsigned,
 )
-from photoncraft.compiled.simd import LANES, SLACK, load, store
+from photoncraft.compiled.simd import LANES, SLACK, Vector, load, store
 from photoncraft.networks.diffusion import KNOTS, SEGMENTS
 
 FILTER_GROUP = 6  # filters that share each load; their sums just fill the AVX2 registers
@@ -113,15 +113,27 @@ def _respond(
 
 
 @inlined
+def squash(response: Vector, sigma: Vector) -> Vector:
+    """A response brought to -1..1."""
+    return response / (simd.magnitude(response) + sigma)
+
+
+@inlined
+def segment_of(squashed: Vector, first: int) -> Vector:
+    """Its whole part is the segment where a squashed response falls, counted on from `first`."""
+    limit = 1 - 1 / SEGMENTS
+    return simd.at_most(simd.at_least(squashed, -limit), limit) * MIDDLE_KNOT + (
+        first + MIDDLE_KNOT
+    )
+
+
+@inlined
 def _squash(rows: Flat, row: int, sigma: Flat, start: int, length: int, segments: Segments) -> None:
-    """Turn a row's responses z into z / (|z| + sigma), and note the table's segment for each."""
+    """Squash a row's responses, and note the table's segment for each."""
     for at in range(0, length, LANES):
-        response = load(rows, row + at)
-        squashed = response / (simd.magnitude(response) + load(sigma, start + at))
-        store(rows, row + at, squashed)
-        position = squashed * MIDDLE_KNOT + MIDDLE_KNOT
-        position = simd.at_most(simd.at_least(position, 0), SEGMENTS - 0.5)
-        simd.store_whole_part(segments, at, position)
+        value = squash(load(rows, row + at), load(sigma, start + at))
+        store(rows, row + at, value)
+        simd.store_whole_part(segments, at, segment_of(value, 0))
 
 
 @kernel

@@ -19,10 +19,8 @@ from photoncraft.compiled.threads import in_bands, parallel
 from photoncraft.networks._kernels import pyramid_cpu as pyramid
 from photoncraft.networks._kernels.convolution_cpu import (
     FIRST_FREE_PLANE,
-    HIDDEN,
     INSIDE,
-    SPARE,
-    PackedLayer,
+    OUTPUTS,
     PackedNetwork,
     Workspace,
     workspace,
@@ -55,7 +53,6 @@ GATES = SIDE_COUNTS + SIDES * len(RINGS)
 INPUTS = GATES + SIDES * len(RINGS)
 STATE = INPUTS + FEATURE_COUNT
 PLANES = STATE + STATE_CHANNELS
-OUTPUTS = SPARE
 
 CHANGE_FEATURES = INPUTS + RingFeatures._fields.index("change_before")  # and the one after
 DETAIL_FEATURE = INPUTS + RingFeatures._fields.index("detail")
@@ -286,8 +283,7 @@ class FusedPooling:
     """A pooling network's weights, packed once."""
 
     def __init__(self, pooling: Pooling) -> None:
-        self._network = PackedNetwork(pooling)
-        self._last = PackedLayer(pooling.last, has_relu=False)
+        self._network = PackedNetwork.of_dilated(pooling)
 
     def __call__(self, frames: Tensor, rings: Rings) -> tuple[Tensor, Tensor]:
         """As `Pooling.forward`. Each core takes whole frames where there are several."""
@@ -325,8 +321,7 @@ class FusedPooling:
         for ring in range(sides // SIDES):
             in_bands(partial(_update_sums, space, ring), space.length, LIGHT_BAND_PIXELS)
             in_bands(partial(_features, space, ring), space.length, HEAVY_BAND_PIXELS)
-            self._network.run_hidden_layers(space, INPUTS)
-            self._last.run(space, HIDDEN, OUTPUTS)
+            self._network.run(space, INPUTS)
             in_bands(partial(_activate, space, ring), space.length, LIGHT_BAND_PIXELS)
         blend = partial(_blend, space, frame, means, counts, pooled, relative_variance)
         in_bands(blend, len(frame), BAND_ROWS)

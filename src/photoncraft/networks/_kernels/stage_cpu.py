@@ -18,7 +18,7 @@ from photoncraft.compiled.compiler import (
     unsigned,
 )
 from photoncraft.compiled.simd import LANES, SLACK, load, store
-from photoncraft.networks._kernels import flux_cpu
+from photoncraft.networks._kernels import flux_cpu, winograd_flux_cpu
 from photoncraft.networks._kernels import pyramid_cpu as pyramid
 from photoncraft.networks._kernels.flux_cpu import PackedFilters
 from photoncraft.networks.diffusion import ROOT_GUARD
@@ -32,6 +32,7 @@ class Stage(NamedTuple):
 
     size: StaticCount  # the side of a filter
     filters: PackedFilters
+    filters_at_points: Floats  # for `winograd_flux_cpu`
     lam: float32
     floors: Floats  # (scale,)
     level: float  # stands in for the local mean, unless it is 0
@@ -109,13 +110,19 @@ def _total_flux(
         height = estimate.shape[0] >> scale
         width = estimate.shape[1] >> scale
         stride = width + 2 * margin
-        overlap = 1 if scale else 0  # enlarging reads one row beyond the band
+        # Enlarging reads one row beyond the band. A whole group rounds as the whole plane does.
+        overlap = winograd_flux_cpu.ROWS if scale else 0
         first = max((top >> scale) - overlap, 0)
         last = min((bottom >> scale) + overlap, height)
         padded = pyramid.shrink_and_pad(estimate, scale, first, last, margin)
         relative_variance = variances[scale][first * stride :]
         means, sigma = _local_noise(stage, scale, padded, stride, relative_variance)
-        total = flux_cpu.flux(stage.size, padded, sigma, stride, stage.filters, scale)
+        if len(stage.size) == winograd_flux_cpu.SIZE:
+            weights = stage.filters_at_points[scale]
+            lines = stage.filters.lines[scale]
+            total = winograd_flux_cpu.flux(padded, sigma, stride, weights, lines)
+        else:
+            total = flux_cpu.flux(stage.size, padded, sigma, stride, stage.filters, scale)
         if scale < coarsest:
             _add_enlarged(coarse, coarse_top, total, first, last, (height, width), margin)
         coarse = total

@@ -7,14 +7,14 @@ from numpy import float32
 from scipy import ndimage
 
 from photoncraft.compiled.compiler import Floats, inlined, kernel, unsigned
+from photoncraft.compiled.simd import LANES
 from photoncraft.compiled.threads import in_bands
 from photoncraft.networks._kernels.convolution_cpu import (
     FIRST_FREE_PLANE,
-    HIDDEN,
+    OUTPUTS,
     PackedNetwork,
     workspace,
 )
-from photoncraft.networks.dilated import HIDDEN_CHANNELS
 from photoncraft.networks.texture import (
     BLOCK_SIDE,
     FEATURE_COUNT,
@@ -114,10 +114,8 @@ class FusedTexture:
     """A texture network's weights, packed once."""
 
     def __init__(self, texture: Texture) -> None:
-        assert texture.last.bias is not None
-        self._network = PackedNetwork(texture)
-        self._last_weights = texture.last.weight.numpy(force=True)[..., 0, 0]
-        self._last_bias = texture.last.bias.numpy(force=True)[:, None, None]
+        self._network = PackedNetwork.of_dilated(texture)
+        self._scales = texture.last.out_channels
 
     def run(self, frame: Floats, relative_variance: Floats) -> Floats:
         """The relative variance to assume, (scales, Y, X). The frame's sides are whole blocks."""
@@ -127,13 +125,11 @@ class FusedTexture:
         *powers, mean, block_variance = blocks
         features = block_features(powers, mean, ndimage.uniform_filter(mean, 3), block_variance)
 
-        space = workspace("texture", rows, columns, INPUTS + FEATURE_COUNT)
+        space = workspace("texture", rows, columns, INPUTS + LANES)
         space.view(INPUTS, FEATURE_COUNT)[:] = features
-        self._network.run_hidden_layers(space, INPUTS)
-        hidden = space.view(HIDDEN, HIDDEN_CHANNELS)
-        outputs = np.einsum("sc,cyx->syx", self._last_weights, hidden) + self._last_bias
+        self._network.run(space, INPUTS)
 
-        factors = variance_factor(outputs)
+        factors = variance_factor(space.view(OUTPUTS, self._scales))
         out = np.empty((len(factors), *frame.shape), float32)
         in_bands(partial(_scale_blocks, factors, relative_variance, out), rows, BAND_ROWS)
         return out

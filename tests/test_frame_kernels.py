@@ -1,0 +1,49 @@
+"""The CPU kernels that average, shift and smooth frames, each against its definition."""
+
+import pytest
+import torch
+from simulation import rng
+
+from photoncraft.motion import resampling, smoothing
+from photoncraft.motion.fields import SPACING, node_shape
+from photoncraft.temporal import means_cpu
+from photoncraft.temporal.buffer import plain_weighted_means
+
+
+def random_region(random, shape):
+    starts = random.integers(shape)
+    return tuple(map(slice, starts.tolist(), (random.integers(starts, shape) + 1).tolist()))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_fused_means_equal_the_matrix_product(seed):
+    random = rng(seed)
+    shape = (300 ** random.random(2)).astype(int)
+    frames = torch.from_numpy(random.random((7, 1 + seed % 3, *shape), "f4"))
+    weights = torch.from_numpy(random.normal(size=(2, 4, 7)).clip(0)).float()
+    region = random_region(random, shape)
+    fused = means_cpu.weighted_means(frames, weights, region)
+    assert torch.allclose(fused, plain_weighted_means(frames, weights, region), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_shifted_frames_equal_the_definition_however_far_they_move(seed):
+    random = rng(seed)
+    shape = random.integers((1, 14), 60)
+    frames = torch.from_numpy(random.random((4, 1 + seed % 2, *shape), "f4"))
+    shifts = random.normal(0, random.choice([1, 8, 50]), (6, 2, 1, 1)).round(seed % 3)
+    fields = torch.from_numpy(shifts).float().expand(-1, -1, *node_shape(shape))
+    groups = [[3], [], [0, 2, 1, 1, 3]]
+    region = random_region(random, shape)
+    fused = resampling.moved_means(frames, groups, fields, region)
+    means, counts = resampling.plain_moved_means(frames, groups, fields, region, SPACING)
+    assert torch.allclose(fused.counts, counts, atol=1e-3)
+    assert torch.allclose(fused.means * fused.counts, means * counts, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 130, 70), (1, 200), (250, 3), (128, 128)])
+def test_a_large_window_equals_the_matrix_products(shape, monkeypatch):
+    planes = torch.from_numpy(rng().normal(size=shape)).float()
+    fused = smoothing.window_sums(planes, 3, 0.5)
+    monkeypatch.setattr(smoothing, "SMALL_SIDES", 1000)
+    assert torch.allclose(fused, smoothing.window_sums(planes, 3, 0.5), atol=1e-5)
