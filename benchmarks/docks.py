@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from photoncraft.data.lazy import LazyArray
 
 PLUGIN = "napari-photoncraft"
 TICK_MILLISECONDS = 5
+PAINT_MILLISECONDS = 20  # after a step, for the repaint that it causes to count
 CACHE_KERNELS = """
 import numpy as np, photoncraft as pc
 pc.denoise(np.random.default_rng(0).poisson(4, (8, 128, 128)), axes="TYX")
@@ -48,7 +50,7 @@ def watch(action: Callable[[], object], is_done: Callable[[], object]) -> tuple[
         if len(ticks) == 2:
             action()
         elif is_done():
-            loop.quit()
+            QTimer.singleShot(PAINT_MILLISECONDS, loop.quit)
 
     timer = QTimer()
     timer.timeout.connect(tick)
@@ -60,43 +62,109 @@ def watch(action: Callable[[], object], is_done: Callable[[], object]) -> tuple[
     return f"{seconds:.1f} s", f"{on_the_clock:.0f} ms", f"{of_the_thread:.0f} ms"
 
 
-def measure(path: Path) -> None:
-    """Go through a user's first minute."""
-    viewer = napari.Viewer()
-    viewer.window.resize(1440, 870)
-    viewer.open(path, plugin=PLUGIN)
+def idle(seconds: float = 1) -> Callable[[], bool]:
+    """A condition that holds once the window has had this long to be painted."""
     started = time.perf_counter()
-    watch(lambda: None, lambda: time.perf_counter() - started > 1)  # for the window to appear
-    heading("Step", "Time", "Longest hold", "Of that, the GUI thread's own work")
+    return lambda: time.perf_counter() - started > seconds
 
+
+def next_frame(viewer: napari.Viewer) -> None:
+    """Move the time slider by one."""
+    viewer.dims.set_current_step(0, viewer.dims.current_step[0] + 1)
+
+
+def hold(step: str, action: Callable[[], object], seconds: float = 1) -> None:
+    """Report a step that is soon over, with the painting that follows it."""
+    _, *holds = watch(action, idle(seconds))
+    row(step, "", *holds)
+
+
+def napari_alone(viewer: napari.Viewer) -> None:
+    """What the same kinds of step cost before a dock is open."""
+    raw = viewer.layers[0]
+    values = np.broadcast_to(np.asarray(raw.data[0], "f4"), raw.data.shape)
+    add = partial(viewer.add_image, values, contrast_limits=(0, 9), blending="additive")
+    hold("napari alone: next frame", partial(next_frame, viewer))
+    hold("napari alone: add an image layer", add)
+    colorbar = viewer.layers[-1].colorbar
+    hold("napari alone: show its colour bar", partial(setattr, colorbar, "visible", True))
+    hold("napari alone: remove it", viewer.layers.pop)
+
+
+def denoising(viewer: napari.Viewer) -> None:
+    """A user's first minute."""
     started = time.perf_counter()
     _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Denoise")
-    row("Open the dock", f"{time.perf_counter() - started:.1f} s", "", "")
+
+    def so_far(step: str) -> None:
+        row(step, f"{time.perf_counter() - started:.1f} s", "", "")
 
     def is_whole() -> bool:
         return dock.preview.is_current
 
     def is_drafted() -> bool:
-        return is_whole() or "motion" in dock.preview_status.text()
+        is_shown = bool(dock.session.results)
+        return is_whole() or (is_shown and "motion" in dock.preview_status.text())
 
+    def is_added() -> bool:
+        return not dock.is_running and dock.session.overlays.isdisjoint(viewer.layers)
+
+    so_far("Open the dock")
     row("Measure the noise, load torch", *watch(lambda: None, lambda: dock.state.denoiser))
     row("Denoise the frame alone", *watch(lambda: None, is_drafted))
-    row(
-        "**First preview, from opening the dock**", f"{time.perf_counter() - started:.1f} s", "", ""
-    )
+    so_far("**First preview, from opening the dock**")
     row("Measure motion, and pool", *watch(lambda: None, is_whole))
-    row(
-        "**Final preview, from opening the dock**", f"{time.perf_counter() - started:.1f} s", "", ""
-    )
-    frame = viewer.dims.current_step[0]
-    row("Next frame", *watch(lambda: viewer.dims.set_current_step(0, frame + 1), is_whole))
+    so_far("**Final preview, from opening the dock**")
+    row("Next frame", *watch(partial(next_frame, viewer), is_whole))
     row("Another strength", *watch(lambda: setattr(dock.settings.strength, "value", 2), is_whole))
-    dock.part.first.value = frame
-    dock.part.last.value = frame + 3
-    row(
-        "Denoise four frames into layers",
-        *watch(dock.run.native.click, lambda: not dock.is_running),
-    )
+    dock.part.first.value = viewer.dims.current_step[0]
+    dock.part.last.value = dock.part.first.value + 1
+    row("Denoise two frames into layers", *watch(dock.run.native.click, is_added))
+
+
+def checking(viewer: napari.Viewer) -> None:
+    """The Check dock on the newest result."""
+    holder, dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Check", tabify=True)
+    watch(lambda: None, idle())
+    watch(holder.raise_, lambda: not dock.tracking.is_busy and dock.state.subject)
+    ticks = dock.look.shows
+    hold("Check: wipe", ticks["wipe"].native.click, seconds=3)
+    hold("Check: next frame under the wipe", partial(next_frame, viewer))
+    name = ticks["removed"].text
+
+    def has_map() -> bool:
+        return name in viewer.layers and viewer.layers[name].colorbar.visible
+
+    row("Check: a map", *watch(ticks["removed"].native.click, has_map))
+    hold("Check: flip", dock.look.flip.native.click)
+    hold("Check: add a layer for ROIs", dock.traces.source.draw.native.click)
+    ellipses = [np.array([[50 + 30 * number, 100], [10, 10]]) for number in range(5)]
+    draw = partial(viewer.layers["ROIs"].add_ellipses, ellipses)
+    row("Check: trace five ROIs", *watch(draw, lambda: dock.state.traces))
+
+
+def retraining(viewer: napari.Viewer) -> None:
+    """The Retrain dock, on the small sample that is made for it."""
+    viewer.layers.clear()
+    viewer.open_sample(PLUGIN, "smeared_scan")
+    holder, dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Retrain", tabify=True)
+    watch(lambda: None, idle(3))
+    watch(holder.raise_, lambda: dock.session.results)
+    find = dock.setup.find_matches.native.click
+    row("Retrain: find matches", *watch(find, lambda: dock.overlays))
+    dock.seconds.value = 5
+    row("Retrain: train", *watch(dock.train.native.click, lambda: dock.state.outcome))
+
+
+def measure(path: Path) -> None:
+    """Go through all three docks in one window."""
+    viewer = napari.Viewer()
+    viewer.window.resize(1440, 870)
+    viewer.open(path, plugin=PLUGIN)
+    watch(lambda: None, idle())  # for the window to appear
+    heading("Step", "Time", "Longest hold", "Of that, the GUI thread's own work")
+    for steps in (napari_alone, denoising, checking, retraining):
+        steps(viewer)
     viewer.close()
 
 

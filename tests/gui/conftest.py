@@ -118,6 +118,7 @@ def run(viewer, until):
         until(lambda: dock.run.enabled)
         dock.run.native.click()
         until(lambda: not dock.is_running)
+        until(lambda: not any(layer.name.startswith("Preview") for layer in viewer.layers))
         return list(dock.session.results[0].denoised.values())
 
     return run

@@ -64,13 +64,12 @@ def test_the_wipe_shows_a_composite_raw_on_one_side(
     dock.look.shows["wipe"].value = True
     until(lambda: wipe.layer)
     assert viewer.layers[-2:] == [wipe.layer, rois]
-    labels = [viewer.canvas.overlays[f"photoncraft_{side}"] for side in ("raw", "denoised")]
-    assert [(label.position, label.visible) for label in labels] == [
-        ("top_left", True),
-        ("top_right", True),
-    ]
+    until(lambda: wipe.layer.bounding_box.visible)
     canvas = canvas_of(viewer)
     middle = canvas.rect().center()
+    labels = dock.look.corners.labels
+    assert [label.text() for label in labels if label.isVisible()] == ["Raw", "Denoised"]
+    assert labels[0].geometry().right() < middle.x() < labels[1].geometry().left()
     centre = viewer.scene.camera.center
     qtbot.mousePress(canvas, LEFT, pos=middle)
     qtbot.mouseMove(canvas, middle + QPoint(100, 0))
@@ -103,7 +102,7 @@ def test_the_wipe_shows_a_composite_raw_on_one_side(
         end()
         until(lambda: not dock.look.shows["wipe"].value)
         assert WIPE not in viewer.layers
-        assert "photoncraft_raw" not in viewer.canvas.overlays
+        assert not any(label.isVisible() for label in labels)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
@@ -41,11 +42,17 @@ def add_overlay(viewer: ViewerModel, layer: Layer) -> None:
     """Add a layer that is never offered as an input, and does not take the selection."""
     selected = list(viewer.layers.selection)
     session_of(viewer).overlays.add(layer)
-    insert_layer(viewer, layer)
-    viewer.layers.selection = selected
+    # Unheard, or napari would swap its layer controls there and back.
+    with viewer.layers.selection.events.blocker_all():
+        insert_layer(viewer, layer)
+        viewer.layers.selection = selected
 
 
 def remove_overlay(viewer: ViewerModel, layer: Layer | None) -> None:
     """Remove an overlay, unless there is none or the user has removed it."""
-    if layer is not None and layer in viewer.layers:
+    if layer is None or layer not in viewer.layers:
+        return
+    selection = viewer.layers.selection
+    # napari would make the controls of the selected layers anew, although they stay selected.
+    with nullcontext() if layer in selection else selection.events.blocker_all():
         viewer.layers.remove(layer)

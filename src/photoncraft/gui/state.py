@@ -110,8 +110,7 @@ class Session:
     def add_result(self, provenance: Provenance) -> None:
         """Make a result known, and let its layers stand in for the raw ones."""
         for raw, denoised in provenance.denoised.items():
-            if denoised not in self._raw_of:
-                self._stand_in(denoised, raw)
+            self.stand_in(denoised, raw)
         earlier = [other for other in self.results if other.denoised != provenance.denoised]
         self.results = [provenance, *earlier]
         self.results_changed.emit()
@@ -120,12 +119,15 @@ class Session:
         """A raw layer, and then its results and its preview as they came."""
         return [raw, *(layer for layer, source in self._raw_of.items() if source is raw)]
 
-    def _stand_in(self, denoised: Image, raw: Image) -> None:
-        """Show one in place of the other: additive layers, and volumes, would add up."""
+    def stand_in(self, denoised: Image, raw: Image) -> None:
+        """Show one in place of the other, once: additive layers, and volumes, would add up."""
         others = self.versions_of(raw)
-        denoised.visible = any(other.visible for other in others)
+        if denoised in others:
+            return
+        shown = [other for other in others if other.visible]
+        denoised.visible = bool(shown)
         self._raw_of[denoised] = raw
-        for other in others:
+        for other in shown:
             other.visible = False
         for name in LOOK:
             setattr(denoised, name, getattr(raw, name))

@@ -8,11 +8,13 @@ import napari
 from napari.utils.events import EventEmitter
 from psygnal import SignalInstance
 from qtpy.QtCore import QEvent, Qt
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QScrollArea, QVBoxLayout
 from superqt.utils import QSignalDebouncer
 
 from photoncraft.gui.state import session_of
 from photoncraft.gui.widgets.controls import Part, column
+from photoncraft.gui.widgets.interpreter import keep_responsive
 from photoncraft.gui.widgets.opengl import guard_removals
 from photoncraft.gui.workers import Worker
 
@@ -107,12 +109,20 @@ class Dock(QScrollArea):
     def remove_overlays(self) -> None:
         """Take away the layers that only this dock keeps up to date."""
 
-    def _guard_canvas(self) -> None:
-        """Once napari has put the holder into its window. The guard outlasts the dock."""
+    def find_canvas(self) -> QOpenGLWidget | None:
+        """The viewer's canvas, once napari has put the dock into its window."""
         holder = self.parent()
         window = None if holder is None else holder.parent()
-        if isinstance(window, QMainWindow):
-            guard_removals(self.viewer, window)
+        centre = window.centralWidget() if isinstance(window, QMainWindow) else None
+        return None if centre is None else centre.findChild(QOpenGLWidget)
+
+    def _guard_canvas(self) -> None:
+        """The guards outlast the dock."""
+        canvas = self.find_canvas()
+        if canvas is not None and not canvas.property("guarded"):
+            canvas.setProperty("guarded", True)
+            guard_removals(self.viewer, canvas)
+            keep_responsive(self.viewer, canvas)
 
     def event(self, event: QEvent | None) -> bool:
         """Notice being put into a window, and being taken out."""

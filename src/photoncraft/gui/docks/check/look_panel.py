@@ -9,6 +9,7 @@ from magicgui import widgets
 from napari.layers import Image
 from qtpy.QtWidgets import QWidget
 
+from photoncraft.gui.docks.check.corner_labels import CornerLabels
 from photoncraft.gui.docks.check.raw_picture import Look, painting
 from photoncraft.gui.docks.check.state import CheckState
 from photoncraft.gui.docks.check.subject import Subject
@@ -23,6 +24,7 @@ from photoncraft.gui.workers import Worker
 
 FLIP_KEY = "K"
 SLIDER_STEPS = 1000
+PAINT_MILLISECONDS = 30  # for the window to be painted
 WIPE = "wipe"
 TICKS = {
     WIPE: ("Wipe", "Raw on one side of a line that you drag, denoised on the other. In 2D only."),
@@ -47,6 +49,7 @@ class LookPanel(QWidget):
         self._followed: Provenance | None = None
         self.kind: str | None = None  # of the tick that is on
         self.wipe = Wipe(dock.viewer)
+        self.corners: CornerLabels | None = None
         self.shows = {}
         for kind, (title, tooltip) in TICKS.items():
             self.shows[kind] = widgets.CheckBox(text=title, tooltip=tooltip)
@@ -72,6 +75,7 @@ class LookPanel(QWidget):
         viewer = self._dock.viewer
         self.slider.changed.connect(lambda step: self.wipe.move_to(step / SLIDER_STEPS))
         self.wipe.moved.connect(lambda part: set_quietly(self.slider, round(part * SLIDER_STEPS)))
+        self.wipe.sides_changed.connect(self._name_sides)
         self._state.subject_changed.connect(self._subject_changed)
         self._state.time_changed.connect(self._refresh_soon)
         for emitter in (
@@ -175,15 +179,30 @@ class LookPanel(QWidget):
         viewer = self._dock.viewer
         if result in viewer.layers and can_wipe(viewer, subject.provenance):
             self.wipe.show(result, picture)
+            self._dock.soon(self._decorate, PAINT_MILLISECONDS)
         self._catch_up()
+
+    def _name_sides(self, left: str, right: str) -> None:
+        canvas = None if self.corners else self._dock.find_canvas()
+        if canvas is not None:
+            self.corners = CornerLabels(canvas)
+        if self.corners is not None:
+            self.corners.show(left, right)
+
+    def _decorate(self) -> None:
+        """Add what napari takes as long over as the layer itself."""
+        self.wipe.show_line()
+        for overlay in self._maps.values():
+            if overlay.layer is not None:
+                overlay.layer.colorbar.visible = True
 
     def _show_map(self, subject: Subject, kind: str, planes: np.ndarray) -> None:
         image = subject.provenance.raw
         if image.is_in(self._dock.viewer):
             look = MAP_LOOKS[kind]
             overlay = self._maps[kind]
-            layer = overlay.show_frame(image, subject.denoiser, subject.position, planes, look)
-            layer.colorbar.visible = True
+            overlay.show_frame(image, subject.denoiser, subject.position, planes, look)
+            self._dock.soon(self._decorate, PAINT_MILLISECONDS)
         self._catch_up()
 
     def _catch_up(self) -> None:

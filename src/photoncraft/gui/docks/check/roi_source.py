@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 
 import numpy as np
 from magicgui import widgets
@@ -14,6 +17,7 @@ from photoncraft.gui.docks.check.regions import Roi, RoiFinder, colour_shapes
 from photoncraft.gui.docks.check.state import CheckState
 from photoncraft.gui.widgets.controls import button, row
 from photoncraft.gui.widgets.dock import Dock, Emitter
+from photoncraft.gui.workers import Worker, once
 
 CURSOR = "The pixel under the cursor"
 OUTLINE_SHARE = 0.004  # of the image's width
@@ -39,6 +43,13 @@ class RoiSource(QWidget):
         self.box.changed.connect(self._follow_choice)
         dock.follow_layers(self._layers_changed)
         dock.listen(dock.viewer.cursor.events.position, self._cursor_moved)
+        self._importing = Worker(self)
+        state.subject_changed.connect(self._prepare_drawing)
+
+    def _prepare_drawing(self) -> None:
+        """napari imports pandas for its first Shapes layer, which would freeze the window."""
+        if self._state.subject is not None and "pandas" not in sys.modules:
+            self._importing.start(once(partial(import_module, "pandas")))
 
     def rois(self) -> list[Roi]:
         """Those that lie on the result that is being checked."""
@@ -105,6 +116,7 @@ class RoiSource(QWidget):
         viewer = self._dock.viewer
         viewer.dims.ndisplay = 2
         if not isinstance(self.layer, Shapes):
+            viewer.layers.selection.clear()  # or napari first makes their controls anew
             self.box.value = viewer.add_shapes(
                 name="ROIs",
                 ndim=2,

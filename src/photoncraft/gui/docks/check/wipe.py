@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from napari.components import ViewerModel
-from napari.components.overlays import TextOverlay
 from napari.layers import Image
 from psygnal import Signal
 
@@ -43,6 +42,7 @@ class Wipe:
     """Shows nothing until it is given a picture."""
 
     moved = Signal(float)
+    sides_changed = Signal(str, str)  # what is seen on the left and on the right, if anything
 
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer = viewer
@@ -85,6 +85,11 @@ class Wipe:
             self._place_labels()
         self.moved.emit(self.fraction)
 
+    def show_line(self) -> None:
+        """Outline the raw side. It is apart from `show`, since napari is slow to first draw it."""
+        if self.layer is not None:
+            self.layer.bounding_box.visible = True
+
     def remove(self) -> None:
         """Leave the viewer as it was."""
         layer = self.layer
@@ -95,8 +100,7 @@ class Wipe:
         self._whole = np.zeros(0, "u1")
         self._viewer.mouse_drag_callbacks.remove(self._drag)
         self._viewer.scene.camera.events.disconnect(self._place_labels)
-        for label in LABELS:
-            del self._viewer.canvas.overlays[_key(label)]
+        self.sides_changed.emit("", "")
         remove_overlay(self._viewer, layer)
 
     def _add(self, result: Image) -> None:
@@ -113,10 +117,7 @@ class Wipe:
         )
         outline = self.layer.bounding_box
         outline.update({"line_color": LINE_COLOUR, "line_thickness": LINE_WIDTH, "points": False})
-        outline.visible = True
         add_overlay(viewer, self.layer)
-        for label in LABELS:
-            viewer.canvas.overlays[_key(label)] = TextOverlay(text=label, font_size=14, box=True)
         viewer.mouse_drag_callbacks.append(self._drag)
         viewer.scene.camera.events.connect(self._place_labels)
 
@@ -170,11 +171,9 @@ class Wipe:
         if self._viewer.dims.ndisplay != 2 or self._result not in self._viewer.layers:
             return  # it is about to be removed
         left, right = self._fractions_at_edges()
-        corners = ("top_left", "top_right") if left < right else ("top_right", "top_left")
-        for label, corner, is_seen in zip(LABELS, corners, self._sides_in_view(), strict=True):
-            overlay = self._viewer.canvas.overlays[_key(label)]
-            overlay.position = corner
-            overlay.visible = is_seen
+        sides = zip(LABELS, self._sides_in_view(), strict=True)
+        words = [label if is_seen else "" for label, is_seen in sides]
+        self.sides_changed.emit(*(words if left < right else words[::-1]))
 
     def _drag(self, viewer: ViewerModel, event: MouseEvent) -> Generator[None]:
         """Take a drag that starts on the line, unless a drawing tool is in hand."""
@@ -190,7 +189,3 @@ class Wipe:
         while event.type == "mouse_move" and self.layer is not None:
             self.move_to(self._fraction_at(np.array(event.position)))
             yield
-
-
-def _key(label: str) -> str:
-    return f"photoncraft_{label.lower()}"

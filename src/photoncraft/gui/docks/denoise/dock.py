@@ -147,7 +147,7 @@ class DenoiseDock(Dock):
         """Take the preview away. A result that is being added stays."""
         if self._adding is not None:
             finish(self._adding)
-        self.preview.stop()
+        self.preview.stop(at_once=True)
 
     def _layers_changed(self, event: Event) -> None:
         self.soon(self._offer_images)

@@ -7,11 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from napari.layers import Image
 from qtpy.QtCore import QObject, Signal
 
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.denoise.views import View, denoising_view, view_of, visible_part
-from photoncraft.gui.lazy_layers import channel_of
 from photoncraft.gui.overlays import attributes
 from photoncraft.gui.state import LOOK, Provenance
 from photoncraft.gui.widgets.dock import Dock
@@ -46,6 +46,7 @@ class Preview(QObject):
         self._on_removed = on_removed
         self._worker = Worker(self)
         self._overlays: list[ViewOverlay] = []
+        self._leaving: list[ViewOverlay] = []  # whose layers are still to be removed
         self._image: Composite | None = None
         self._denoiser: Denoiser | None = None
         self._provenance: Provenance | None = None
@@ -66,10 +67,6 @@ class Preview(QObject):
         """Preview with this denoiser. The last picture stays until the new one is there."""
         if image != self._image:
             self.stop()
-            titles = _titles(image)
-            self._overlays = [
-                ViewOverlay(self._dock, title, self._layer_removed) for title in titles
-            ]
         self.suspend()
         self._image = image
         self._denoiser = denoiser
@@ -85,20 +82,25 @@ class Preview(QObject):
         self._is_whole = False
         self.status_changed.emit("")
 
-    def stop(self) -> None:
-        """Stop computing, and bring the raw layers back."""
+    def stop(self, at_once: bool = False) -> None:
+        """Stop computing, and bring the raw layers back: one in each of Qt's turns, or at once."""
         self.suspend()
         self._image = None
         self._provenance = None
         self._remove_overlays()
-        self._overlays = []
+        while at_once and self._leaving:
+            self._remove_next()
 
     def _remove_overlays(self) -> None:
         self._undrawn = None
-        if any(overlay.layer is not None for overlay in self._overlays):
-            with self._dock.viewer.layers.batched_update():  # napari collects garbage after each
-                for overlay in self._overlays:
-                    overlay.remove()
+        self._leaving += [overlay for overlay in self._overlays if overlay.layer is not None]
+        self._overlays = []
+        self._dock.soon(self._remove_next)
+
+    def _remove_next(self) -> None:
+        if self._leaving:
+            self._leaving.pop().remove()
+            self._dock.soon(self._remove_next if self._leaving else self._draw)
 
     def _layer_removed(self) -> None:
         self._dock.soon(self._report_removal)
@@ -184,30 +186,44 @@ class Preview(QObject):
         self._draw()
 
     def _draw(self) -> None:
-        """napari is slow to add a layer, so Qt gets a turn after each that is still missing."""
+        """napari is slow to add a layer and to first draw it, so Qt gets a turn after each."""
         values = self._undrawn
         image = self._image
         denoiser = self._denoiser
         if values is None or image is None or denoiser is None:
             return
-        if not image.is_in(self._dock.viewer):
+        if self._leaving or not image.is_in(self._dock.viewer):
             return
         if image.is_8_bit_rgb:
             values = values.clip(0, 255).round().astype("u1")
         axis = image.channel_axis
-        shown = {}
-        for channel, (raw, overlay) in enumerate(zip(image.layers, self._overlays, strict=True)):
-            own = values if axis is None else np.asarray(channel_of(values, axis, channel))
-            if overlay.layer is None:
-                overlay.show(raw, own, attributes(raw, LOOK) | {"visible": False})
-                self._dock.soon(self._draw)
-                return
-            shown[raw] = overlay.show(raw, own, attributes(raw, LOOK))
+        planes = [values] if axis is None else list(np.moveaxis(values, axis, 0))
+        if not self._overlays:
+            self._overlays = [
+                ViewOverlay(self._dock, title, self._layer_removed) for title in _titles(image)
+            ]
+        channels = list(zip(image.layers, self._overlays, planes, strict=True))
+        if any(self._prepare(*channel) for channel in channels):
+            self._dock.soon(self._draw)
+            return
+        shown = {
+            raw: overlay.show(raw, own, attributes(raw, LOOK)) for raw, overlay, own in channels
+        }
         self._undrawn = None
         known = self._provenance
         if known is None or known.denoiser is not denoiser or known.denoised != shown:
             self._provenance = Provenance(NAME, image, shown, denoiser, is_preview=True)
             self._dock.session.add_result(self._provenance)
+
+    def _prepare(self, raw: Image, overlay: ViewOverlay, values: np.ndarray) -> bool:
+        """Take the next step towards a layer that stands in for a raw one, if any is left."""
+        if overlay.layer is None:
+            overlay.show(raw, values, attributes(raw, LOOK) | {"visible": False})
+        elif overlay.layer not in self._dock.session.versions_of(raw):
+            self._dock.session.stand_in(overlay.layer, raw)
+        else:
+            return False
+        return True
 
 
 def _titles(image: Composite) -> list[str]:

@@ -71,8 +71,8 @@ def adding_result(
 ) -> Task[None]:
     """Add a layer for each raw one that was denoised, which lies over it and stands in for it.
 
-    This task belongs on the GUI thread. napari is slow to add a layer, so it pauses after each.
-    Until all are there, they are hidden overlays, which no dock takes for an image.
+    This task belongs on the GUI thread. napari is slow to add, show and select layers, so it
+    pauses after each. Until all are there, they are overlays, which no dock takes for an image.
     """
     session = session_of(viewer)
     _restore_calibration(viewer, raw, result)
@@ -98,6 +98,10 @@ def adding_result(
         )
         add_overlay(viewer, denoised[layer])
         yield Progress("Adding layers", channel + 1, len(raw.layers))
+    for done, (layer, stand_in) in enumerate(denoised.items(), 1):
+        if layer in viewer.layers and stand_in in viewer.layers:
+            session.stand_in(stand_in, layer)
+            yield Progress("Showing layers", done, len(denoised))
     for layer in denoised.values():
         session.overlays.discard(layer)
     if not all(layer in viewer.layers for layer in (*raw.layers, *denoised.values())):
