@@ -35,7 +35,8 @@ class Device:
             return f"GPU ({torch.cuda.get_device_name(self.torch)})"
         if self.torch.type == "mps":
             return "Apple GPU"
-        return f"CPU ({torch.get_num_threads()} threads)"
+        threads = torch.get_num_threads()
+        return "CPU (1 thread)" if threads == 1 else f"CPU ({threads} threads)"
 
     def __str__(self) -> str:
         return f"{self.name}. {self.fallback}" if self.fallback else self.name
