@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from photoncraft.compiled.threads import parallel
 from photoncraft.noise.sampling import BLOCK, FINEST, OFF_AXIS, RADIUS, Sample, block_power, blocks
 from photoncraft.noise.scene import ROUNDING, Candidates, Evidence
 from photoncraft.noise.shape import CORNER, FLAT, LOWER, NEARLY_FLAT, Shape
@@ -137,10 +138,17 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
 
 
 def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
-    level = blocks(sample.level).mean(axis=(-2, -1))
-    power = block_power(sample.noise)
-    at_top = blocks(sample.frames == saturation).mean(axis=(0, -2, -1))
-    at_floor = blocks(sample.frames == floor).mean(axis=(0, -2, -1))
+    def measure(site: int) -> tuple[np.ndarray, ...]:
+        frames = sample.frames[:, site]
+        return (
+            _block_means(sample.level[site]),
+            block_power(sample.noise[site]),
+            _share_at(frames, np.nan if saturation is None else saturation),
+            _share_at(frames, floor),
+        )
+
+    by_site = parallel(measure, range(len(sample.level)))
+    level, power, at_top, at_floor = map(np.stack, zip(*by_site, strict=True))
     is_whole = np.isfinite(level)
     # Where nearly every block touches saturation, the least saturated have to serve.
     most_saturated = max(MOST_CLIPPED, np.sort(at_top[is_whole])[FEWEST_BLOCKS - 1])
@@ -165,6 +173,15 @@ def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
         is_sparse=is_sparse,
         is_still=sample.is_still,
     )
+
+
+def _block_means(image: np.ndarray) -> np.ndarray:
+    return blocks(image).sum(-2, "f8").sum(-1) / BLOCK**2  # rows first, which is quicker
+
+
+def _share_at(frames: np.ndarray, value: float) -> np.ndarray:
+    """Of each block's pixels in frames (frame, Y, X), the share that has this value."""
+    return _block_means((frames == value).sum(0, "u1")) / len(frames)
 
 
 def _brightness(level: np.ndarray, level_error: np.ndarray) -> np.ndarray:

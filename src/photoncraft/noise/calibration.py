@@ -68,7 +68,8 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
         return NoiseModel(gain=1, typical_level=0)
     refuse_ratio(sample)
     sample = _without_wild_values(sample)
-    values = sample.frames[np.isfinite(sample.frames)]
+    is_measured = np.isfinite(sample.frames)
+    values = sample.frames.ravel() if is_measured.all() else sample.frames[is_measured]
     lowest = values.min()
     highest = values.max()
     if lowest == highest:
@@ -77,9 +78,10 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
     fit = _fit(sample, saturation, lowest, highest - lowest)
     if saturation is not None:
         fit = fit._replace(curve=_raised_to_dips(fit.curve, sample.frames, saturation))
-    if lowest == 0 and _counts_photons(values, fit.band_points):
-        exact = TransferCurve(gain=values[values > 0].min(), zero=0)
-        fit = Fit(exact, fit.band_points, WHITE, fit.band_points)
+    if lowest == 0:
+        step = np.maximum(values, highest * (values == 0)).min()  # quicker than picking them
+        if _counts_photons(values, step, fit.band_points):
+            fit = Fit(TransferCurve(gain=step, zero=0), fit.band_points, WHITE, fit.band_points)
     is_white = (fit.spectrum == 1).all()
     return NoiseModel(
         gain=fit.curve.gain,
@@ -144,8 +146,10 @@ def _without_wild_values(sample: Sample) -> Sample:
     some = sample.some_values
     low, high = np.quantile(some, [0.01, 0.99])
     reach = WILD * (high - low)
+    if not reach or (some == some.round()).all():
+        return sample
     is_wild = (sample.frames < low - reach) | (sample.frames > high + reach)
-    if not reach or not is_wild.any() or (some == some.round()).all():
+    if not is_wild.any():
         return sample
     gaps = np.where(is_wild.any(axis=0), np.nan, 0)
     return Sample(sample.level + gaps, sample.noise + gaps, sample.frames + gaps, sample.lag)
@@ -163,12 +167,11 @@ def _piles_up(values: np.ndarray, highest: float) -> bool:
     return at_top > FEWEST_SATURATED + 2 * populations[-4:].max()
 
 
-def _counts_photons(values: np.ndarray, points: Points) -> bool:
+def _counts_photons(values: np.ndarray, step: float, points: Points) -> bool:
     """Whole multiples of one step, with Poisson's variance: then gain and zero are exact."""
     lit = points.level > 0
     if not lit.any():
         return False
-    step = values[values > 0].min()
     fano_factor = np.median(points.variance[lit] / (step * points.level[lit]))
     is_poisson = abs(fano_factor - 1) < POISSON_TOLERANCE + points.error.min()
     photons = values[:: len(values) // WHOLE_NUMBERS_TESTED + 1] / step

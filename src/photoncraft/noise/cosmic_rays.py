@@ -23,9 +23,10 @@ def find_hits(photons: np.ndarray, nearby: Iterator[np.ndarray]) -> np.ndarray |
     if photons.max() < FAINTEST**2 or min(photons.shape) < 3:
         return None
     root = _root(photons)
-    rows, columns = np.nonzero(_is_steep(root) | _is_steep(root.T).T)
-    if not len(rows):
+    is_steep = _is_steep(root)
+    if not is_steep.any():
         return None
+    rows, columns = np.nonzero(is_steep)
     sides = _cross(np.pad(photons, 1), rows + 1, columns + 1, 1)
     beyond = _cross(np.pad(photons, 2, "reflect"), rows + 2, columns + 2, 2)
     background = beyond.min(0).clip(0)
@@ -52,12 +53,13 @@ def _root(photons: np.ndarray) -> np.ndarray:
 
 
 def _is_steep(root: np.ndarray) -> np.ndarray:
-    """Whether a pixel is far over the one above it or below it."""
-    steps = np.diff(root, axis=0)
-    is_steep = np.zeros_like(root, bool)
-    is_steep[1:] = steps > FAINTEST
-    is_steep[:-1] |= steps < -FAINTEST
-    return is_steep
+    """Whether a pixel is far over one of the four beside it."""
+    lowest = root.copy()
+    np.minimum(lowest[1:], root[:-1], out=lowest[1:])
+    np.minimum(lowest[:-1], root[1:], out=lowest[:-1])
+    np.minimum(lowest[:, 1:], root[:, :-1], out=lowest[:, 1:])
+    np.minimum(lowest[:, :-1], root[:, 1:], out=lowest[:, :-1])
+    return np.subtract(root, lowest, out=lowest) > FAINTEST
 
 
 def _cross(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray, reach: int) -> np.ndarray:

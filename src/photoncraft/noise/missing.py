@@ -47,9 +47,10 @@ def solid_parts(mask: np.ndarray) -> np.ndarray:
 
 def _zero_fill(plane: np.ndarray) -> np.ndarray | None:
     is_zero = plane == 0
-    if min(plane.shape) < SMALLEST_SIDE or not is_zero.any():
+    zeros = np.count_nonzero(is_zero)
+    if min(plane.shape) < SMALLEST_SIDE or not zeros:
         return None
-    if is_zero.mean() < MOST_SCATTERED and _has_offset(plane, is_zero):
+    if zeros < MOST_SCATTERED * plane.size and _has_offset(plane, is_zero):
         return is_zero
     filled = _straight_borders(is_zero)
     if _runs_end_sharply(is_zero):
@@ -65,7 +66,7 @@ def _has_offset(plane: np.ndarray, is_zero: np.ndarray) -> bool:
     """
     lowest = float(np.fmin.reduce(plane[~is_zero]))
     just_over = (plane > lowest) & (plane < np.float64(1.25 * lowest))
-    if not lowest > 0 or just_over.mean() <= 0.01:
+    if not lowest > 0 or np.count_nonzero(just_over) <= 0.01 * plane.size:
         return False
     places = np.flatnonzero(is_zero)
     rows, columns = np.unravel_index(places[:: len(places) // SAMPLED_ZEROS + 1], plane.shape)
@@ -86,24 +87,27 @@ def _has_offset(plane: np.ndarray, is_zero: np.ndarray) -> bool:
 def _straight_borders(is_zero: np.ndarray) -> np.ndarray:
     """Empty lines along the edges, as a shift leaves, where the next line is far from empty."""
     border = np.zeros_like(is_zero)
-    for turns in range(4):
-        lines = np.rot90(is_zero, turns)
+    for lines, border_lines in zip(_from_each_edge(is_zero), _from_each_edge(border), strict=True):
         if not lines[0].all():
             continue
         depth = int(lines.all(1).argmin())
         chance_of_empty_line = lines[depth].mean() ** len(lines[0])
         if chance_of_empty_line < BY_CHANCE:
-            np.rot90(border, turns)[:depth] = True
+            border_lines[:depth] = True
     return border
+
+
+def _from_each_edge(plane: np.ndarray) -> tuple[np.ndarray, ...]:
+    return plane, plane[::-1], plane.T, plane.T[::-1]
 
 
 def _runs_end_sharply(is_zero: np.ndarray) -> bool:
     """Whether, to the left or to the right, runs of zeros mostly end in unbroken light."""
     sampled = is_zero[:: len(is_zero) // SAMPLED_ROWS + 1]
-    for rows in (sampled, sampled[:, ::-1]):
+    for rows in (sampled, sampled[:, ::-1].copy()):
         ends = rows[:, :-4] & rows[:, 1:-3] & ~rows[:, 2:-2]
         sharp_ends = ends & ~rows[:, 3:-1] & ~rows[:, 4:]
-        if sharp_ends.sum() > 0.8 * ends.sum():
+        if np.count_nonzero(sharp_ends) > 0.8 * np.count_nonzero(ends):
             return True
     return False
 

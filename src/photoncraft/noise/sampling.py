@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
+from photoncraft.compiled.threads import parallel
 from photoncraft.data.stack import Movie
 from photoncraft.motion.patches import PATCH, aligned
 from photoncraft.noise.missing import missing_pixels
@@ -127,7 +128,7 @@ def draw_sample(planes: list[Plane]) -> Sample | None:
         if sampler.length <= offsets[-1]:
             continue
         groups = sampler.groups(offsets, sampler.sites)
-        groups = [_registered(group) for group in groups if not _has_repeat(group)]
+        groups = parallel(_registered, [group for group in groups if not _has_repeat(group)])
         if groups:
             frames = np.stack(groups, axis=1)
             weights = np.array(taps) / np.linalg.norm(taps)
@@ -139,14 +140,14 @@ def draw_sample(planes: list[Plane]) -> Sample | None:
 
 def _has_repeat(group: np.ndarray) -> bool:
     """Frames that are exact repeats have no noise between them."""
-    return not all(np.nanmax(abs(after - before), initial=0) for before, after in pairwise(group))
+    return not all(((after > before) | (after < before)).any() for before, after in pairwise(group))
 
 
 def _registered(group: np.ndarray) -> np.ndarray:
     """The frames, with the others moved onto the second."""
     if len(group) > 1:
-        for outer in range(0, len(group), 2):
-            shift = _whole_frame_shift(group[outer], group[1])
+        shifts = _whole_frame_shifts(group[::2], group[1])
+        for outer, shift in zip(range(0, len(group), 2), shifts, strict=True):
             moved = np.roll(group[outer], shift, axis=(0, 1))
             if _shows_change(moved - group[1]):
                 moved = aligned(moved, group[1])
@@ -166,12 +167,20 @@ def _shows_change(difference: np.ndarray) -> bool:
     return bool((power > CHANGE * white).any())
 
 
-def _whole_frame_shift(frame: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """The shift in whole pixels that brings a frame onto the reference. Zero unless it is plain."""
-    if min(frame.shape) < 2 * BLOCK:
-        return np.zeros(2, int)
-    binning = math.ceil(min(frame.shape) / SEARCH_SIDE)
-    rough = binning * _plain_shift(_detail(frame, binning), _detail(reference, binning))
+def _whole_frame_shifts(frames: np.ndarray, reference: np.ndarray) -> list[np.ndarray]:
+    """The shifts in whole pixels that bring frames onto the reference. Zero unless plain."""
+    if min(reference.shape) < 2 * BLOCK:
+        return [np.zeros(2, int)] * len(frames)
+    binning = math.ceil(min(reference.shape) / SEARCH_SIDE)
+    fixed = _detail(reference, binning)
+    rough = (binning * _plain_shift(_detail(frame, binning), fixed) for frame in frames)
+    pairs = zip(frames, rough, strict=True)
+    return [_refined(shift, frame, reference, binning) for frame, shift in pairs]
+
+
+def _refined(
+    rough: np.ndarray, frame: np.ndarray, reference: np.ndarray, binning: int
+) -> np.ndarray:
     if binning == 1 or not rough.any():
         return rough
     top, left = (np.array(frame.shape) - SEARCH_SIDE) // 2
@@ -202,7 +211,7 @@ def _detail(frame: np.ndarray, binning: int) -> np.ndarray:
     """The frame binned, without its shading or its finest noise. Gaps are zero."""
     rows, columns = np.array(frame.shape) // binning
     cells = frame[: rows * binning, : columns * binning].reshape(rows, binning, columns, binning)
-    small = cells.sum(axis=1).sum(axis=-1)
+    small = cells.sum(axis=1) @ np.ones(binning)  # quicker than a sum along so short an axis
     known = np.isfinite(small)
     if not known.any():
         return np.zeros_like(small)
@@ -241,9 +250,10 @@ class _Sampler:
         values = frame[window].astype("f8")
         if missing is not None:
             values[missing[window]] = np.nan
-        if np.isnan(values).all():
+        highest = np.fmax.reduce(values, None)
+        if np.isnan(highest):
             return None
-        is_constant = np.nanmax(values) == np.nanmin(values)
+        is_constant = highest == np.fmin.reduce(values, None)
         may_be_chance = values.size <= BLOCK
         return None if is_constant and not may_be_chance else values
 
@@ -293,8 +303,8 @@ class _Sampler:
             return None
         top, left = (self.shape - self.shape.clip(max=LAG_WINDOW)) // 2
         frames = np.stack(groups, axis=1)[..., top : top + LAG_WINDOW, left : left + LAG_WINDOW]
-        near = block_power(frames[lag : lag + run] - frames[:run]).mean(0)
-        far = block_power(frames[2 * lag :] - frames[:run]).mean(0)
+        later = (frames[lag : lag + run], frames[2 * lag :])
+        near, far = parallel(lambda other: block_power(other - frames[:run]).mean(0), later)
         change = far[..., ~FINEST & ~LAG_BAND & (RADIUS > 0)].mean(-1)
         changes = change > 0
         if np.count_nonzero(changes) < FEWEST_LAG_BLOCKS:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from photoncraft.compiled.threads import parallel
 from photoncraft.noise.model import NoiseModel
 from photoncraft.sensor.hot_pixels import Spikes, find_spikes
 from photoncraft.sensor.lines import column_offsets
@@ -65,8 +66,9 @@ def measure_pattern(channel: Channel, glance: np.ndarray, noise: NoiseModel) -> 
 
 
 def _weigh(moments: Moments, noise: NoiseModel) -> _Evidence:
-    columns = column_offsets(moments.mean, moments.variance, noise)
-    rows = column_offsets(moments.mean.mT, moments.variance.mT, noise).T
+    both_ways = [(moments.mean, moments.variance), (moments.mean.mT, moments.variance.mT)]
+    columns, turned_rows = parallel(lambda maps: column_offsets(*maps, noise), both_ways)
+    rows = turned_rows.T
     halves = moments.mean - columns - rows
     has_lines = bool(columns.any() or rows.any())
     pixels = offset_variance(moments._replace(mean=halves), noise, has_lines)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage, optimize
 
+from photoncraft.compiled.threads import workers
 from photoncraft.noise.model import NoiseModel
 from photoncraft.noise.waves import Stripes, Wave, carrier, demodulated
 from photoncraft.sensor.interference import Grating, Interference, Ripple, taper
@@ -52,8 +53,9 @@ def find_waves(planes: np.ndarray, whole: Callable[[], np.ndarray], noise: Noise
     power = _power(planes)
     gratings: list[Interference] = []
     lit: list[Wave] = []
-    changes = _changes(planes)
-    for rough, height in _peaks(power, len(planes)):
+    peaks = _peaks(power, len(planes))
+    changes = _changes(planes if peaks else planes[:1])
+    for rough, height in peaks:
         has_gone = np.mean(abs(rough.project(changes)) ** 2) / 2 < height / 2
         if has_gone or any(_distance(rough, known) < STRIPES_APART for known in lit):
             continue  # a side lobe of a stronger wave
@@ -84,7 +86,7 @@ def _changes(planes: np.ndarray) -> np.ndarray:
 
 
 def _power(planes: np.ndarray) -> _Power:
-    spectra = fft.rfft2(windowed(planes))
+    spectra = fft.rfft2(windowed(planes), workers=workers())
     halves = [np.mean(abs(spectra) ** 2, 0), np.mean(abs(np.diff(spectra, axis=0)) ** 2, 0) / 2]
     height, width = planes.shape[1:]
     mirror = np.ix_(-np.arange(height), np.arange((width - 1) // 2, 0, -1))
