@@ -373,12 +373,14 @@ def test_each_format_is_named_written_and_known_again(format, suffix, run):
 
 def test_a_reader_s_notes_are_in_the_summary(run, monkeypatch):
     save("a.tif")
-    stacks = [dataclasses.replace(pc.read("a.tif"), notes=("holds 4 of 9 time points",))]
-    monkeypatch.setattr("photoncraft.batch.inputs.read_all", lambda path: stacks)
+    note = "holds 4 of 9 time points"
+    monkeypatch.setattr(
+        "photoncraft.batch.inputs.read_all", lambda path: [pc.read(path).noting(note)]
+    )
     for status in ("done", "skipped"):
         row = run("denoise a.tif -o out").out.splitlines()[1]
         assert status in row
-        assert row.count("holds 4 of 9 time points") == 1
+        assert row.count(note) == 1
 
 
 def test_a_half_copied_store_is_named_and_not_passed_over(run):

@@ -7,6 +7,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,18 @@ def _arose_in_a_parser(error: Exception) -> bool:
     return is_in_parser
 
 
+@dataclass
+class _Source:
+    stored: IndexableArray | None
+    path: Path
+
+    def read(self, key: Index) -> np.ndarray:
+        stored = self.stored
+        assert stored is not None
+        with naming(self.path):
+            return np.asarray(stored[key], np.dtype(stored.dtype).newbyteorder("="))[()]
+
+
 class FileArray(LazyArray):
     """A file's pixels. Damage that shows only when they are read is told with the file's name."""
 
@@ -112,22 +125,22 @@ class FileArray(LazyArray):
         ndim = len(stored.shape)
         plane_ndim = 3 if ends_in_rgb(stored.shape) else 2
         whole = getattr(stored, "whole", range(ndim - plane_ndim, ndim))
+        # The function must not refer to this object, or the file would outlive its last user.
+        source = self._source = _Source(stored, path)
         super().__init__(
-            stored.shape, stored.dtype, whole, lambda index: self._read(full_key(index, whole))
+            stored.shape, stored.dtype, whole, lambda index: source.read(full_key(index, whole))
         )
-        self._stored = stored
-        self._path = path
+
+    def release(self) -> None:
+        """Let the file close, whoever may still refer to this array. It cannot be read again."""
+        self._source.stored = None
 
     def __getitem__(self, key: Index) -> np.ndarray:
         parts = key if isinstance(key, tuple) else (key,)
         if not all(map(_is_plain, parts)):
             return super().__getitem__(key)
         np.broadcast_to(0, self.shape)[parts]  # an index out of range is no fault of the file's
-        return self._read(key)
-
-    def _read(self, key: Index) -> np.ndarray:
-        with naming(self._path):
-            return np.asarray(self._stored[key], self.dtype)[()]
+        return self._source.read(key)
 
 
 def _is_plain(part: object) -> bool:

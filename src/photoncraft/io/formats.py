@@ -11,6 +11,8 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
 HDF5_SUFFIXES = (".h5", ".hdf5")
 VIDEO_SUFFIXES = (".mp4", ".avi")
 SUFFIXES = TIFF_SUFFIXES + VENDOR_SUFFIXES + PICTURE_SUFFIXES + HDF5_SUFFIXES + VIDEO_SUFFIXES
+# Their libraries map or hold a file, and cannot read it before its writer has closed it.
+UNFOLLOWED_SUFFIXES = VENDOR_SUFFIXES + VIDEO_SUFFIXES
 
 WRITTEN_SUFFIXES = (".tif", ".tiff", ".zarr", *HDF5_SUFFIXES, *VIDEO_SUFFIXES)
 # The formats that are written, and the ending that asks for each.

@@ -3,8 +3,10 @@
 import json
 import math
 import re
+import weakref
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -16,6 +18,7 @@ from photoncraft.data.units import calibration, in_microns_or_seconds
 from photoncraft.errors import InputError
 from photoncraft.io.arrangement import Arrangement
 from photoncraft.io.failures import check_plane_count, number
+from photoncraft.io.sharing import open_shared
 
 DATASET = "data"  # where suite2p looks. CaImAn takes a file's only dataset, whatever its name
 RECORD = "photoncraft"
@@ -28,13 +31,35 @@ SHORTEST_SIDE = 8  # of an image beside others. Narrower datasets are tables
 
 def read_file(path: Path) -> list[Stack]:
     """The movies in a file or, if it has none, its images."""
-    file = h5py.File(path, "r", rdcc_nbytes=CHUNK_CACHE, rdcc_nslots=CHUNK_SLOTS)
+    shared = _SharedFile(path)
+    datasets = _datasets(shared.file)
+    if any(dataset.is_virtual or dataset.external for dataset in datasets):
+        return [_stack(dataset) for dataset in _datasets(_open(path))]  # found from its path
+    for dataset in datasets:
+        dataset.kept_open = shared
+    return [_stack(dataset) for dataset in datasets]
+
+
+class _SharedFile:
+    """Given a path, HDF5 locks the file, and the program that records it could not reopen it."""
+
+    def __init__(self, path: Path) -> None:
+        with ExitStack() as exits:
+            self.file = exits.enter_context(_open(exits.enter_context(open_shared(path))))
+            weakref.finalize(self, exits.pop_all().close)
+
+
+def _open(file: Path | BinaryIO) -> h5py.File:
+    return h5py.File(file, "r", rdcc_nbytes=CHUNK_CACHE, rdcc_nslots=CHUNK_SLOTS)
+
+
+def _datasets(file: h5py.File) -> list[h5py.Dataset]:
     names: list[str] = []
     file.visit(names.append)
     datasets = [file[name] for name in names if _is_numeric_array(file[name])]
     images = [each for each in datasets if RECORD in each.attrs or _is_image(each.shape)]
     movies = [each for each in images if each.ndim > 2]
-    return [_stack(dataset) for dataset in movies or images]
+    return movies or images
 
 
 def _is_numeric_array(item: object) -> bool:

@@ -2,6 +2,8 @@
 
 import importlib
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -123,6 +125,23 @@ def read_frames(files: list[Path]) -> Stack:
         return _read_frames(files, files[0].parent)
 
 
+def read_alone(file: Path) -> list[Stack]:
+    """Open every series in one file, whatever acquisition it belongs to."""
+    with naming(file):
+        return _read_file(file)
+
+
+@contextmanager
+def closing_files(stacks: list[Stack]) -> Iterator[list[Stack]]:
+    """Close the files behind freshly opened stacks after a block, not when garbage is collected."""
+    try:
+        yield stacks
+    finally:
+        for stack in stacks:
+            if isinstance(stack.data, FileArray):
+                stack.data.release()
+
+
 def _only_acquisition(folder: Path) -> Acquisition | None:
     found = acquisitions_in(folder)
     if len(found) > 1:
@@ -133,8 +152,8 @@ def _only_acquisition(folder: Path) -> Acquisition | None:
 
 def _read_frames(files: list[Path], folder: Path) -> Stack:
     def read_frame(file: Path) -> Stack:
+        stacks = read_alone(file)
         with naming(file):
-            stacks = _read_file(file)
             if len(stacks) > 1:
                 raise InputError(f"it holds {len(stacks)} series, so it is no frame of a sequence")
             return stacks[0]

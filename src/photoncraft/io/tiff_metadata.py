@@ -18,6 +18,7 @@ MICRONS_IN = {RESUNIT.INCH.value: 25_400, RESUNIT.CENTIMETER.value: 10_000}
 FINEST_PRINTER = 2400  # dots an inch. A coarser resolution is a page size, not a calibration
 SIGNED_OFFSET = 32768  # ImageJ holds a signed 16-bit value as an unsigned one, plus this
 LINEAR_FUNCTION = 0  # ImageJ's number for a calibration of values that is a straight line
+IMAGEJ_COUNTS = {"T": "frames", "Z": "slices", "C": "channels"}
 
 
 def record_in(text: str) -> dict[str, Any]:
@@ -109,6 +110,12 @@ def from_imagej(tiff: TiffFile) -> Fields:
     if "cf" in imagej and not is_offset:
         fields["notes"] = ("is read as stored, without ImageJ's calibration of its values",)
     return fields
+
+
+def imagej_sizes(tiff: TiffFile) -> dict[str, int]:
+    """The lengths that ImageJ's description gives for T, Z and C."""
+    imagej = tiff.imagej_metadata or {}
+    return {letter: max(whole_number(imagej.get(key)), 1) for letter, key in IMAGEJ_COUNTS.items()}
 
 
 def has_signed_offset(tiff: TiffFile) -> bool:

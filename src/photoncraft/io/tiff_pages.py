@@ -4,7 +4,9 @@ import math
 import struct
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,17 +21,22 @@ from photoncraft.errors import InputError
 from photoncraft.io.assembly import Plan, assemble, blank_plane
 from photoncraft.io.failures import CUT_SHORT, naming
 from photoncraft.io.looks import Fields
+from photoncraft.io.sharing import open_shared
 
 PageAddress = tuple[Path, int]
 DESCRIPTION_TAG = 270
 MOST_OPEN_FILES = 16  # of one acquisition, which may have more files than a process can open
 LARGEST_SIGNED_OFFSET = 2**31  # old ScanImage files cannot point to pages beyond it
+IS_GROWING = ContextVar("IS_GROWING", default=False)  # see `growing.while_growing`
 
 
-def open_tiff(path: Path) -> TiffFile:
+@contextmanager
+def open_tiff(path: Path) -> Iterator[TiffFile]:
     """Open a TIFF. tifffile guesses where ScanImage's pages lie only where it has to."""
     may_guess = path.stat().st_size >= LARGEST_SIGNED_OFFSET  # its guess can miss the last page
-    return TiffFile(path, is_scanimage=None if may_guess else False)
+    is_scanimage = None if may_guess else False
+    with open_shared(path) as file, TiffFile(file, is_scanimage=is_scanimage) as tiff:
+        yield tiff
 
 
 def check_intact(tiff: TiffFile) -> None:
@@ -46,6 +53,15 @@ def check_intact(tiff: TiffFile) -> None:
     check_page(first)
     if has_regular_chain:
         check_page(tiff.pages[len(tiff.pages) - 1])
+
+
+def _whole_pages(tiff: TiffFile, path: Path) -> int:
+    """The number of pages, without those at the end that are only begun."""
+    for count in range(len(tiff.pages), 0, -1):
+        with suppress(InputError), naming(path):
+            check_page(tiff.pages[count - 1])
+            return count
+    raise InputError(CUT_SHORT)
 
 
 def check_page(page: TiffPage | TiffFrame) -> None:
@@ -92,7 +108,7 @@ class TiffSet:
     """The files of one acquisition. They close when the last stack that reads them is gone."""
 
     def __init__(self) -> None:
-        self._open: dict[Path, TiffFile] = {}  # the most recently used comes last
+        self._open: dict[Path, tuple[TiffFile, ExitStack]] = {}  # the last used comes last
         self._counts: dict[Path, int] = {}
         self.lock = threading.RLock()
         weakref.finalize(self, _close_all, self._open)
@@ -100,18 +116,27 @@ class TiffSet:
     def file(self, path: Path) -> TiffFile:
         """An open file, which stays open until several others have been asked for."""
         with self.lock, naming(path):
-            tiff = self._open.pop(path) if path in self._open else open_tiff(path)
-            self._open[path] = tiff
+            if path in self._open:
+                tiff, closer = self._open.pop(path)
+            else:
+                closer = ExitStack()
+                tiff = closer.enter_context(open_tiff(path))
+            self._open[path] = (tiff, closer)
             if len(self._open) > MOST_OPEN_FILES:
-                self._open.pop(next(iter(self._open))).close()
+                _, oldest = self._open.pop(next(iter(self._open)))
+                oldest.close()
             return tiff
 
     def count(self, path: Path) -> int:
         """The number of pages in a file, which is refused if it is truncated."""
         if path not in self._counts:
             with self.lock, naming(path):
-                check_intact(self.file(path))
-                self._counts[path] = len(self.file(path).pages)
+                tiff = self.file(path)
+                if IS_GROWING.get():
+                    self._counts[path] = _whole_pages(tiff, path)
+                else:
+                    check_intact(tiff)
+                    self._counts[path] = len(tiff.pages)
         return self._counts[path]
 
     def page(self, address: PageAddress) -> TiffPage:
@@ -162,6 +187,6 @@ class TiffSet:
         return pages[index]
 
 
-def _close_all(files: dict[Path, TiffFile]) -> None:
-    for tiff in files.values():
-        tiff.close()
+def _close_all(files: dict[Path, tuple[TiffFile, ExitStack]]) -> None:
+    for _, closer in files.values():
+        closer.close()

@@ -15,18 +15,34 @@ from photoncraft.errors import InputError
 from photoncraft.io import ome_tiff, tiff_metadata
 from photoncraft.io.arrangement import joined
 from photoncraft.io.assembly import Plan, assemble, blank_plane, places_in_order
-from photoncraft.io.failures import CUT_SHORT, check_plane_count, whole_number
+from photoncraft.io.failures import CUT_SHORT, check_plane_count, naming, whole_number
 from photoncraft.io.instruments import micro_manager, scanimage
 from photoncraft.io.looks import Fields
-from photoncraft.io.tiff_pages import TiffSet, check_page, samples_labelled
-
-IMAGEJ_COUNTS = {"T": "frames", "Z": "slices", "C": "channels"}
+from photoncraft.io.tiff_pages import IS_GROWING, TiffSet, check_page, samples_labelled
+from photoncraft.io.tiff_unlisted import read_unlisted
 
 
 def read_tiff(path: Path) -> list[Stack]:
     """Every series in one file, whatever other files its metadata may speak of."""
     tiffs = TiffSet()
     tiffs.count(path)
+    try:
+        with naming(path):
+            return _read_dialect(tiffs, path)
+    except InputError:
+        if not IS_GROWING.get():
+            raise
+        return _read_pages(tiffs, path, {})  # its description may be written last
+
+
+def _read_pages(tiffs: TiffSet, path: Path, fields: Fields) -> list[Stack]:
+    """The pages in their order, along an unlabelled axis."""
+    pages = [(path, index) for index in range(tiffs.count(path))]
+    places = places_in_order(len(pages), [len(pages)])
+    return tiffs.stacks(Plan(UNLABELLED, [len(pages)]), places, pages, fields)
+
+
+def _read_dialect(tiffs: TiffSet, path: Path) -> list[Stack]:
     tiff = tiffs.file(path)
     if tiff.pages.first.is_scanimage:
         return scanimage.read_files([path])
@@ -38,7 +54,7 @@ def read_tiff(path: Path) -> list[Stack]:
         return _read_ome(description, tiffs, path)
     if tiff.is_imagej:
         return _read_imagej(tiffs, path)
-    return _read_plain(tiffs, path)
+    return read_unlisted(tiffs, path) or _read_plain(tiffs, path)
 
 
 def _read_ome(description: ome_tiff.Description, tiffs: TiffSet, path: Path) -> list[Stack]:
@@ -48,9 +64,7 @@ def _read_ome(description: ome_tiff.Description, tiffs: TiffSet, path: Path) -> 
     if not images:
         # Its other tags are no guide: those of Prairie View always say 99 µm.
         note = "has no calibration, as the file that describes it is missing or damaged"
-        pages = [(path, index) for index in range(tiffs.count(path))]
-        places = places_in_order(len(pages), [len(pages)])
-        return tiffs.stacks(Plan(UNLABELLED, [len(pages)]), places, pages, {"notes": (note,)})
+        return _read_pages(tiffs, path, {"notes": (note,)})
     ome_tiff.check_claims(description)
     if ome_tiff.describes_pages(description, first.imagelength, first.imagewidth):
         stacks = ome_tiff.read_ome(description)
@@ -69,15 +83,16 @@ def _read_imagej(tiffs: TiffSet, path: Path) -> list[Stack]:
     imagej = tiff.imagej_metadata or {}
     first = tiff.pages.first
     fields = tiff_metadata.from_imagej(tiff)
-    sizes = [max(whole_number(imagej.get(key)), 1) for key in IMAGEJ_COUNTS.values()]
+    planned = tiff_metadata.imagej_sizes(tiff)
+    sizes = list(planned.values())
     claimed = whole_number(imagej.get("images"))
     check_plane_count(max(claimed, math.prod(sizes)))
     count = tiffs.count(path)
     if 1 < count < claimed == math.prod(sizes):  # its chain of pages is whole, so it was stopped
         pages = [(path, index) for index in range(count)]
-        plan = Plan("".join(IMAGEJ_COUNTS), sizes)
+        plan = Plan("".join(planned), sizes)
         stacks = tiffs.stacks(plan, places_in_order(count, sizes), pages, fields)
-    else:
+    elif not (stacks := read_unlisted(tiffs, path)):
         # Past 4 GB, ImageJ lists one page and lets the others follow it.
         room = (tiff.filehandle.size - first.dataoffsets[0]) // first.nbytes
         if claimed > max(count, room if first.is_contiguous else 0):
@@ -104,7 +119,10 @@ def _signed(stack: Stack) -> Stack:
 def _read_plain(tiffs: TiffSet, path: Path) -> list[Stack]:
     tiff = tiffs.file(path)
     page = tiff.pages.first
-    check_plane_count(_claimed_pixels(page.shaped_description or "") // page.size)
+    claimed = _claimed_pixels(page.shaped_description or "")
+    check_plane_count(claimed // page.size)
+    if IS_GROWING.get() and (claimed == page.size or not (page.description or tiff.is_lsm)):
+        return _read_pages(tiffs, path, tiff_metadata.describe(tiff, page))  # as below, but quick
     everything = _full_series(tiff)
     stacks = []
     for series in everything:

@@ -21,7 +21,7 @@ from photoncraft.io.failures import CUT_SHORT, UnreadableFile, naming, number, w
 from photoncraft.io.instruments.acquisition import Acquisition
 from photoncraft.io.looks import Fields
 from photoncraft.io.tiff_metadata import from_imagej
-from photoncraft.io.tiff_pages import PageAddress, TiffSet
+from photoncraft.io.tiff_pages import IS_GROWING, PageAddress, TiffSet
 
 Summary = dict[str, Any]  # the settings of the whole acquisition
 Coordinates = dict[str, int | str]  # of one image, by the name of each axis
@@ -162,11 +162,12 @@ def _own_images(file: Path, tiffs: TiffSet) -> dict[PageAddress, Coordinates]:
     """By a stack file's index map, else by the tag of each page."""
     index_map = _header(file, tiffs).get("IndexMap", np.zeros((0, 5), int))
     rows = sorted((row for row in index_map.tolist() if row[-1]), key=lambda row: row[-1])
-    if len(rows) > tiffs.count(file):
+    if len(rows) > tiffs.count(file) and not IS_GROWING.get():
         raise InputError(CUT_SHORT)
-    if len(rows) == tiffs.count(file):
+    if len(rows) >= tiffs.count(file):
         return {
-            (file, page): dict(zip(INDEXED, row, strict=False)) for page, row in enumerate(rows)
+            (file, page): dict(zip(INDEXED, rows[page], strict=False))
+            for page in range(tiffs.count(file))
         }
     images = {}
     for page in range(tiffs.count(file)):
