@@ -15,7 +15,7 @@ nav:
   - Retraining: retraining.md
   - Checking and measuring: measuring.md
   - Files: files.md
-  - Batches and clusters: batch.md
+  - Batches, watching and clusters: batch.md
   - Reference: reference.md
   - Models: models.md
   - Methods: methods.md

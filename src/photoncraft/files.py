@@ -144,13 +144,13 @@ def staged(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> Itera
     watch = InputWatch(lambda: inputs)
     with _scratch_folder(path) as scratch:
         draft = scratch / "new"
-        _remove(draft)  # left by a run that was killed
+        remove(draft)  # left by a run that was killed
         try:
             yield draft
             watch.check()
             _flush(draft)
         except BaseException:
-            _remove(draft)
+            remove(draft)
             raise
         try:
             check_destination(path, overwrite=overwrite)
@@ -169,13 +169,27 @@ def _scratch_folder(path: Path) -> Iterator[Path]:
     digest = hashlib.sha256(os.fsencode(path.name)).hexdigest()
     folder = path.with_name(UNFINISHED_PREFIX + digest[:UNFINISHED_DIGITS])
     folder.mkdir(parents=True, exist_ok=True)
+    with _held(folder, path):
+        yield folder
+
+
+def clear_unfinished(folder: Path) -> None:
+    """Remove the drafts that killed runs left in a folder."""
+    for scratch in folder.glob(f"{UNFINISHED_PREFIX}*"):
+        with suppress(InputError, OSError), _held(scratch, scratch):
+            remove(scratch / "new")
+
+
+@contextmanager
+def _held(folder: Path, path: Path) -> Iterator[None]:
+    """Lock the scratch folder of a path, and remove it afterwards."""
     try:
         lock = FileLock(folder / "lock", thread_local=False).acquire(blocking=False)
     except Timeout as error:
         raise InputError(f"Another run is writing {path}.") from error
     try:
         with lock:
-            yield folder
+            yield
     finally:
         with suppress(OSError):  # it stays if it holds a draft that could not be moved
             (folder / "lock").unlink(missing_ok=True)
@@ -187,7 +201,7 @@ def _put_in_place(draft: Path, path: Path) -> None:
         draft.replace(path)
         return
     # No system swaps folders in one step. In between, the old one lies where nothing deletes it.
-    old = path.rename(_free_name(path, "old"))
+    old = set_aside(path)
     try:
         draft.replace(path)
     except BaseException:
@@ -197,7 +211,12 @@ def _put_in_place(draft: Path, path: Path) -> None:
             raise OSError(f"{error.strerror or error}; the earlier one is now {old}") from error
         raise
     with suppress(OSError):
-        _remove(old.rename(draft))  # out of sight first, so that half of it is never seen
+        remove(old.rename(draft))  # out of sight first, so that half of it is never seen
+
+
+def set_aside(path: Path) -> Path:
+    """Give a file or a folder a free name that starts with "old"."""
+    return path.rename(_free_name(path, "old"))
 
 
 def _rescue(draft: Path, path: Path) -> Path:
@@ -216,7 +235,8 @@ def _free_name(path: Path, label: str) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
+    """Delete a file or a folder, as far as that can be done."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
 import math
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,13 +23,14 @@ from photoncraft.batch.provenance import (
 )
 from photoncraft.batch.results import ResultFolder, base_name, of_series
 from photoncraft.batch.shifts import saving_shifts
-from photoncraft.batch.summary import Outcome, as_note
+from photoncraft.batch.summary import Outcome, as_note, failure
 from photoncraft.data.stack import Stack
-from photoncraft.errors import InputError, describe_error, is_bug
+from photoncraft.errors import InputError
 from photoncraft.files import InputWatch, check_destination, check_writable, files_of
 from photoncraft.inference.denoiser import Denoiser
 from photoncraft.inference.selection import EVERYTHING, selected_result
-from photoncraft.io import formats
+from photoncraft.io import formats, growing
+from photoncraft.io.reading import closing_files
 from photoncraft.io.writing import opened_output, writing
 from photoncraft.networks.catalogue import load_model
 from photoncraft.noise.calibration import calibrate_channels
@@ -46,11 +45,9 @@ if TYPE_CHECKING:
 
 MOST_SAMPLED = 64  # inputs for a shared noise model, which are all open at once
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
-class _Series:
+class Series:
     """One stack of an opened input, and where its result goes."""
 
     source: Input
@@ -60,6 +57,7 @@ class _Series:
     target: Path
     report: Path | None
     shifts: Path | None
+    overwrite: bool
 
 
 class BatchPass:
@@ -67,17 +65,20 @@ class BatchPass:
 
     def __init__(self, batch: FileBatch, inputs: list[Input]) -> None:
         self._batch = batch
-        self._inputs = inputs
-        self._input_paths = {source.path.resolve() for source in inputs}
-
         settings = batch.settings
         model = load_model(settings.model)
         self._protected = [*batch.protected, *getattr(settings.dark, "sources", ())]
         if model.path is not None:
             self._protected.append(model.path)
         pattern = None if settings.dark is None else fixed_pattern(settings.dark)
-        self._settings = replace(settings, model=model, dark=pattern)
+        self.settings = replace(settings, model=model, dark=pattern)
+        self.take(inputs)
 
+    def take(self, inputs: list[Input]) -> None:
+        """Start again with the inputs and the results that there are now."""
+        batch = self._batch
+        self._inputs = inputs
+        self._input_paths = {source.path.resolve() for source in inputs}
         self._folder = None
         if not batch.writes_one_file:
             format = "ome-zarr" if batch.scheduler else batch.format
@@ -85,21 +86,21 @@ class BatchPass:
 
     def share_noise(self) -> None:
         """Measure one noise model on the inputs together, and use it from now on."""
-        noise = calibrate_together(list(self._sampled_stacks()), self._settings.axes)
-        self._settings = replace(self._settings, noise=noise)
+        noise = calibrate_together(list(self._sampled_stacks()), self.settings.axes)
+        self.settings = replace(self.settings, noise=noise)
 
     def _sampled_stacks(self) -> Iterator[Stack]:
         step = math.ceil(len(self._inputs) / MOST_SAMPLED)
         for source in self._inputs[::step]:
             with suppress(Exception):  # it fails again when its turn comes, and is named then
                 for stack in source.open():
-                    layout = stack.layout(self._settings.axes)
-                    yield characterise(stack, layout, self._settings).corrected(stack, layout)
+                    layout = stack.layout(self.settings.axes)
+                    yield characterise(stack, layout, self.settings).corrected(stack, layout)
 
     @property
     def _choices(self) -> Record:
         """All that the user chose and that bears on a result."""
-        choices = chosen(self._settings) | {"dtype": self._batch.dtype}
+        choices = chosen(self.settings) | {"dtype": self._batch.dtype}
         return choices | self._batch.selection.record()
 
     def denoising(self, source: Input) -> Task[list[Outcome]]:
@@ -108,17 +109,27 @@ class BatchPass:
         try:
             all_series = yield from self._open(source)
         except Exception as error:
-            return [_failure(str(source.path), source, error)]
+            return [failure(str(source.path), source.path, error)]
+        with closing_files([series.stack for series in all_series]):
+            return (yield from self._each(source, all_series))
+
+    def _each(self, source: Input, all_series: list[Series]) -> Task[list[Outcome]]:
         outcomes = []
         for number, series in enumerate(all_series):
             try:
                 outcome = yield from as_part(self._one(series), number, len(all_series))
             except Exception as error:
-                outcome = _failure(_name(series), source, error)
+                outcome = failure(_name(series), source.path, error)
             outcomes.append(outcome)
+        if all(outcome.status != "failed" for outcome in outcomes):
+            with suppress(InputError, OSError):  # it only tidies up
+                self._finish(all_series)
         return outcomes
 
-    def _open(self, source: Input) -> Task[list[_Series]]:
+    def _finish(self, all_series: list[Series]) -> None:
+        """Called when every series of an input has its result."""
+
+    def _open(self, source: Input) -> Task[list[Series]]:
         opening = InputWatch(source.sources)
         stacks = source.open()
         sources = {path for stack in stacks for path in stack.sources}
@@ -126,7 +137,7 @@ class BatchPass:
         opening.check()
 
         files = files_of(sources)
-        files_stamp = stamp(files)
+        files_stamp = stamp(files, _blank_ends(stacks))
         content = ""
         if self._folder is not None:
             content = self._folder.known_content(source, stacks[0], files_stamp)
@@ -146,7 +157,9 @@ class BatchPass:
                 target = self._folder.place_for(source, stack, provenance, has_namesake)
             report = self._report_path(target, number, len(stacks))
             shifts = self._shifts_path(target, number, len(stacks))
-            all_series.append(_Series(source, stack, provenance, watch, target, report, shifts))
+            overwrite = self._batch.overwrite
+            series = Series(source, stack, provenance, watch, target, report, shifts, overwrite)
+            all_series.append(series)
         return all_series
 
     def _report_path(self, target: Path, number: int, count: int) -> Path | None:
@@ -162,7 +175,7 @@ class BatchPass:
             return of_series(shifts, number, count)
         return shifts / f"{formats.stem(target)}_shifts.csv"
 
-    def _one(self, series: _Series) -> Task[Outcome]:
+    def _one(self, series: Series) -> Task[Outcome]:
         record = self._finished_record(series)
         if record is None:
             return (yield from self._denoise(series))
@@ -172,22 +185,22 @@ class BatchPass:
         axes = record["settings"]["axes"]
         return Outcome(_name(series), "skipped", series.target, axes, tuple(known["gains"]), note)
 
-    def _add_what_is_missing(self, series: _Series) -> Task[None]:
+    def _add_what_is_missing(self, series: Series) -> Task[None]:
         """A finished result may still lack the report or shifts that are asked for now."""
         missing = [path for path in (series.report, series.shifts) if path and not path.exists()]
         if not missing:
             return
         for path in missing:
             self._check_destination(path, series)
-        denoiser = Denoiser.from_settings(series.stack, self._settings)
+        denoiser = Denoiser.from_settings(series.stack, self.settings)
         if series.shifts in missing:
             yield from self._save_shifts(denoiser, series)
         if series.report in missing:
             yield from self._save_report(_new_report(denoiser), series)
 
-    def _finished_record(self, series: _Series) -> Record | None:
+    def _finished_record(self, series: Series) -> Record | None:
         """The record of a result that can stay. One that is out of date is refused."""
-        if self._folder is None or self._batch.overwrite:
+        if self._folder is None or series.overwrite:
             return None
         record = self._folder.record(series.target)
         if "batch" not in record:
@@ -203,20 +216,20 @@ class BatchPass:
         reason = "was made with other settings" if is_same_data else "its input has changed since"
         raise InputError(f"{series.target} already exists, and {reason}: --overwrite replaces it.")
 
-    def _check_destination(self, path: Path, series: _Series) -> None:
+    def _check_destination(self, path: Path, series: Series) -> None:
         inputs = [*series.stack.sources, series.source.path, *self._protected]
         resolved = path.resolve()
         holders = self._input_paths.intersection((resolved, *resolved.parents))
         check_destination(path, overwrite=True, inputs=holders)
-        check_writable(path, overwrite=self._batch.overwrite, inputs=inputs)
+        check_writable(path, overwrite=series.overwrite, inputs=inputs)
 
-    def _denoise(self, series: _Series) -> Task[Outcome]:
+    def _denoise(self, series: Series) -> Task[Outcome]:
         for path in filter(None, (series.target, series.report, series.shifts)):
             self._check_destination(path, series)
         selection = self._batch.selection
         if selection != EVERYTHING:  # one that does not fit is refused before any work
-            selection.indices(series.stack.layout(self._settings.axes))
-        denoiser = Denoiser.from_settings(series.stack, self._settings)
+            selection.indices(series.stack.layout(self.settings.axes))
+        denoiser = Denoiser.from_settings(series.stack, self.settings)
         gains = self._own_gains(denoiser)
         corrections = denoiser.detector.corrections()
         note = as_note(
@@ -225,6 +238,8 @@ class BatchPass:
 
         result = selected_result(denoiser, selection)
         known = asdict(series.provenance) | {"gains": gains, "note": note}
+        known["beginning"] = growing.beginning(series.stack)
+        known["pixels"] = growing.written_pixels(series.stack)
         result = replace(result, record=result.record | {"batch": known})
         report = _new_report(denoiser) if series.report else None
         if report and selection == EVERYTHING:
@@ -244,11 +259,11 @@ class BatchPass:
     def _own_gains(self, denoiser: Denoiser) -> tuple[float, ...]:
         """Measured even where the noise is given, so that a changed camera setting stands out."""
         noise = denoiser.noise
-        if self._settings.noise is not None and len(self._inputs) > 1:
+        if self.settings.noise is not None and len(self._inputs) > 1:
             noise = calibrate_channels(denoiser.corrected, denoiser.layout)
         return tuple(channel.gain for channel in noise)
 
-    def _write(self, denoiser: Denoiser, result: Stack, series: _Series) -> Task[int]:
+    def _write(self, denoiser: Denoiser, result: Stack, series: Series) -> Task[int]:
         batch = self._batch
         if batch.scheduler is None:
             task = writing(
@@ -256,7 +271,7 @@ class BatchPass:
                 result,
                 axes=result.axes,
                 dtype=batch.dtype,
-                overwrite=batch.overwrite,
+                overwrite=series.overwrite,
             )
             return (yield from task)
         # dask is slow to import, and distributed is an extra.
@@ -264,22 +279,30 @@ class BatchPass:
         from photoncraft.inference.chunked import Job
 
         target = series.target.absolute()
-        with opened_output(target, result, result.axes, batch.dtype, batch.overwrite) as output:
+        with opened_output(target, result, result.axes, batch.dtype, series.overwrite) as output:
             task = denoising_on_cluster(
                 batch.scheduler, Job.of(denoiser), series.source, series.provenance.series, output
             )
             return (yield from task)
 
-    def _save_shifts(self, denoiser: Denoiser, series: _Series) -> Task[None]:
+    def _save_shifts(self, denoiser: Denoiser, series: Series) -> Task[None]:
         assert series.shifts is not None
         batch = self._batch
-        task = saving_shifts(denoiser, series.shifts, batch.selection, overwrite=batch.overwrite)
+        task = saving_shifts(denoiser, series.shifts, batch.selection, overwrite=series.overwrite)
         yield from as_part(task, 1, 1)
 
-    def _save_report(self, report: Report, series: _Series) -> Task[None]:
+    def _save_report(self, report: Report, series: Series) -> Task[None]:
         assert series.report is not None
-        task = report.writing(series.report, overwrite=self._batch.overwrite)
+        task = report.writing(series.report, overwrite=series.overwrite)
         yield from as_part(series.watch.guarding(task), 1, 1)
+
+
+def _blank_ends(stacks: list[Stack]) -> list[int]:
+    """A preallocated file can fill up through a memory map, with no change of its size or time."""
+    try:
+        return [blank for stack in stacks if (blank := growing.blank_steps(stack))]
+    except InputError:  # a damaged series fails in its turn
+        return []
 
 
 def _new_report(denoiser: Denoiser) -> Report:
@@ -288,15 +311,6 @@ def _new_report(denoiser: Denoiser) -> Report:
     return Report(denoiser)
 
 
-def _name(series: _Series) -> str:
+def _name(series: Series) -> str:
     """The input's path, with the name of the series if it has several."""
     return str(series.source.path) + series.stack.name.removeprefix(series.source.name)
-
-
-def _failure(name: str, source: Input, error: Exception) -> Outcome:
-    level = logging.ERROR if is_bug(error) else logging.DEBUG
-    log.log(level, "%s could not be denoised.", name, exc_info=error)
-    traceback.clear_frames(error.__traceback__)  # or each failure would keep its data in memory
-    cause = describe_error(error)
-    note = cause if source.path.name in cause else f"{name}: {cause}"
-    return Outcome(name, "failed", note=note, error=error)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from photoncraft.batch.numbered import by_pattern, common_name, movie_axes
@@ -21,6 +22,8 @@ class Input:
 
     path: Path
     name: str  # which its results are named after
+    # Its files and folders when it was found, resolved, if it has several.
+    members: frozenset[Path] = field(default=frozenset(), compare=False, repr=False, kw_only=True)
 
     def open(self) -> list[Stack]:
         """Every series in it."""
@@ -29,6 +32,11 @@ class Input:
     def sources(self) -> list[Path]:
         """What is known to belong to it before it is opened."""
         return [self.path.resolve()]
+
+    @cached_property
+    def files(self) -> frozenset[Path]:
+        """Its files and folders when it was found, resolved."""
+        return self.members or frozenset([self.path.resolve()])
 
     def absolute(self) -> "Input":
         """The same input, as a process in another working directory finds it."""
@@ -73,6 +81,15 @@ class UnlistedFolder(Input):
         return []
 
 
+def frames_input(pattern: Path, files: list[Path], axes: str) -> NumberedFrames:
+    """The movie of some numbered files, named after their folder if they are alone in it."""
+    members = frozenset(file.resolve() for file in files)
+    folder = pattern.parent
+    if len(files) == len(_images_in(folder)):
+        return NumberedFrames(folder, formats.stem(folder), pattern, axes, members=members)
+    return NumberedFrames(pattern, common_name(files), pattern, axes, members=members)
+
+
 def find_inputs(paths: Iterable[Path], output: Path, axes: str | None = None) -> list[Input]:
     """Each input once. Folders are searched at any depth, but not for earlier results."""
     search = _Search(output, axes)
@@ -104,7 +121,7 @@ class _Search:
         return Input(path, formats.stem(path)) if acquisition is None else self._add(acquisition)
 
     def _add(self, acquisition: Acquisition) -> Input:
-        found = Input(acquisition.path, acquisition.name)
+        found = Input(acquisition.path, acquisition.name, members=acquisition.files)
         self._acquired |= dict.fromkeys(acquisition.files, found)
         return found
 
@@ -134,23 +151,21 @@ class _Search:
             axes = movie_axes(files, self._axes, takes_given=is_given and is_alone)
             if axes is None:
                 yield from (Input(file, formats.stem(file)) for file in files)
-            elif is_alone:
-                yield NumberedFrames(folder, formats.stem(folder), folder / pattern, axes)
             else:
-                yield NumberedFrames(folder / pattern, common_name(files), folder / pattern, axes)
+                yield frames_input(folder / pattern, files, axes)
 
     def _subfolder(self, folder: Path) -> Iterator[Input]:
         try:
             if not _is_store(folder):
                 yield from self._tree(folder)
-            elif not _is_result(folder):
+            elif not is_result(folder):
                 yield Input(folder, formats.stem(folder))
         except Exception as error:
             yield UnlistedFolder(folder, folder.name, error)
 
 
 def _images_in(folder: Path) -> list[Path]:
-    return [file for file in formats.images_in(folder) if not _is_result(file)]
+    return [file for file in formats.images_in(folder) if not is_result(file)]
 
 
 def _is_store(folder: Path) -> bool:
@@ -158,5 +173,6 @@ def _is_store(folder: Path) -> bool:
     return is_zarr(folder) or folder.suffix.lower() == ".zarr"
 
 
-def _is_result(path: Path) -> bool:
+def is_result(path: Path) -> bool:
+    """Whether a batch would have given a result this name."""
     return formats.stem(path).endswith(RESULT_MARK)

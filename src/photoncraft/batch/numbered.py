@@ -7,7 +7,8 @@ files stay apart unless their names, their pictures or the user say otherwise.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from photoncraft.data.lazy import LazyArray, full_key
 from photoncraft.data.stack import Stack
 from photoncraft.errors import InputError
 from photoncraft.io import formats
-from photoncraft.io.reading import read, read_frames
+from photoncraft.io.reading import read, read_alone, read_frames
 
 # The structure that neighbouring files share must stand this many standard errors above chance,
 SIGNIFICANCE = 4
@@ -25,11 +26,16 @@ SIGNIFICANCE = 4
 LEAST_SHARED = 0.5
 
 
+def pattern_of(file: Path) -> str:
+    """A file's name with # for each number."""
+    return re.sub(r"\d+", "#", file.stem.lower()) + file.suffix.lower()
+
+
 def by_pattern(files: Iterable[Path]) -> dict[str, list[Path]]:
-    """Group files whose names differ only in their numbers, by that name with # for each number."""
+    """Group files whose names differ only in their numbers, by their pattern."""
     groups = defaultdict(list)
     for file in files:
-        groups[re.sub(r"\d+", "#", file.stem.lower()) + file.suffix.lower()].append(file)
+        groups[pattern_of(file)].append(file)
     return groups
 
 
@@ -44,18 +50,49 @@ def movie_axes(files: list[Path], given: str | None, takes_given: bool) -> str |
 
     `given` are the user's axes. With `takes_given`, they were meant for just these files.
     """
-    if len(files) < 2:
-        return None
     try:
-        stack = read_frames(files)
-        member = read(files[0])
-        if given is not None and len(given) != stack.ndim:
-            return None
-        if given is not None and takes_given:
-            return stack.axes
-        return _axes_by_evidence(stack, member)
+        movie = _movie(files, given, takes_given)
     except InputError:  # they do not fit together, or one is damaged and is named in its turn
         return None
+    return None if movie is None else movie.axes
+
+
+def movie_so_far(files: list[Path], given: str | None, takes_given: bool) -> Stack | None:
+    """The movie that they are, if any, without a last file or time point that is not yet whole."""
+    if len(files) < 2 or files[0].suffix.lower() in formats.UNFOLLOWED_SUFFIXES:
+        return None
+    for taken in _without_the_last(files):
+        with suppress(InputError):
+            read_alone(max(taken, key=_numbers))
+            return _movie(taken, given, takes_given)
+    return None
+
+
+def _numbers(file: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", file.stem)]
+
+
+def _without_the_last(files: list[Path]) -> Iterator[list[Path]]:
+    """All files, and then those below the highest value of each number, the most files first."""
+    yield files
+    shorter = []
+    for column in zip(*map(_numbers, files), strict=True):
+        highest = max(column)
+        shorter.append([file for file, at in zip(files, column, strict=True) if at < highest])
+    yield from sorted(filter(None, shorter), key=len, reverse=True)
+
+
+def _movie(files: list[Path], given: str | None, takes_given: bool) -> Stack | None:
+    if len(files) < 2:
+        return None
+    stack = read_frames(files)
+    member = read(files[0])
+    if given is not None and len(given) != stack.ndim:
+        return None
+    if given is not None and takes_given:
+        return stack
+    axes = _axes_by_evidence(stack, member)
+    return None if axes is None else stack.relabelled(axes)
 
 
 def _axes_by_evidence(stack: Stack, member: Stack) -> str | None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from photoncraft.io.sharing import open_shared
 from photoncraft.networks.model import Model
 from photoncraft.noise.model import NoiseModel
 from photoncraft.progress import Progress, Task
@@ -86,13 +88,13 @@ def locations(path: Path, output: Path) -> list[str]:
     return found
 
 
-def stamp(files: list[Path]) -> str:
-    """A digest that any writing to these files changes, and that needs none of them read."""
+def stamp(files: list[Path], more: Sequence[int] = ()) -> str:
+    """A digest that writing to these files changes, and that needs none of them read."""
     states = []
     for file in files:
         status = file.stat()
         states.append((str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return digest(states)
+    return digest([*states, *more])
 
 
 def hashing(files: list[Path]) -> Task[str]:
@@ -101,7 +103,7 @@ def hashing(files: list[Path]) -> Task[str]:
     contents = {}
     for file in files:
         content = hashlib.sha256()
-        with file.open("rb") as handle:
+        with open_shared(file) as handle:
             while block := handle.read(BLOCK_BYTES):
                 content.update(block)
                 yield Progress("Reading the input", 0, 0)

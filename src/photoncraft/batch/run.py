@@ -38,8 +38,7 @@ class FileBatch:
 
     def run(self) -> Task[list[Outcome]]:
         """Denoise them all. Only what would fail for every input is raised."""
-        self._check_output()
-        self._check_options()
+        self.check()
         yield Progress("Listing files", 0, 0)
         inputs = find_inputs(self.inputs, self.output, self.settings.axes)
         self._check_count(inputs)
@@ -52,6 +51,11 @@ class FileBatch:
             label = f"{source.path.name} ({number + 1} of {len(inputs)})"
             outcomes += yield from as_part(batch_pass.denoising(source), number, len(inputs), label)
         return outcomes
+
+    def check(self) -> None:
+        """Refuse what is wrong whatever the inputs are."""
+        self._check_output()
+        self._check_options()
 
     @property
     def writes_one_file(self) -> bool:

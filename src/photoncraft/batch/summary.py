@@ -1,5 +1,7 @@
 """What became of each input, and which of them are unlike the rest."""
 
+import logging
+import traceback
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,8 +9,12 @@ from typing import Literal
 
 import numpy as np
 
+from photoncraft.errors import describe_error, is_bug
+
 GAIN_TOLERANCE = 1.25  # well above the error of a measured gain, and below a camera's gain steps
 HEADINGS = ("Input", "Status", "Axes", "Gain", "Result", "Notes")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -16,12 +22,22 @@ class Outcome:
     """What became of one series of one input."""
 
     name: str
-    status: Literal["done", "skipped", "failed"]
+    status: Literal["done", "skipped", "failed", "growing", "waiting"]  # the last two if watched
     output: Path | None = None
     axes: str = ""
     gains: tuple[float, ...] = ()  # of each channel's own noise, even where a shared model was used
     note: str = ""  # for a failure, its cause in one line that names the input
     error: Exception | None = field(default=None, compare=False)  # behind a failure
+
+
+def failure(name: str, path: Path, error: Exception) -> Outcome:
+    """The outcome of an error in the input at a path. The error is logged."""
+    level = logging.ERROR if is_bug(error) else logging.DEBUG
+    log.log(level, "%s could not be denoised.", name, exc_info=error)
+    traceback.clear_frames(error.__traceback__)  # or each failure would keep its data in memory
+    cause = describe_error(error)
+    note = cause if path.name in cause else f"{name}: {cause}"
+    return Outcome(name, "failed", note=note, error=error)
 
 
 def as_note(remarks: list[str]) -> str:
@@ -68,6 +84,6 @@ def _oddities(outcome: Outcome, usual_axes: str, usual_gains: np.ndarray) -> lis
 def totals(outcomes: list[Outcome]) -> str:
     """How many were done, skipped and failed, as a sentence."""
     counts = Counter(outcome.status for outcome in outcomes)
-    return (
-        f"{counts['done']} done, {counts['skipped']} already finished, {counts['failed']} failed."
-    )
+    parts = [f"{counts['done']} done", f"{counts['skipped']} already finished"]
+    parts += [f"{counts[status]} {status}" for status in ("growing", "waiting") if counts[status]]
+    return ", ".join([*parts, f"{counts['failed']} failed."])

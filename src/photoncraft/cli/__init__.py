@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from photoncraft import __version__
-from photoncraft.cli import denoising, doctor, training, viewing
+from photoncraft.cli import denoising, doctor, training, viewing, watching
 from photoncraft.cli.console import complain, complain_of, messages_on_stderr
 from photoncraft.errors import describe_error, is_bug
 
@@ -23,6 +23,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 for command in (
     viewing.gui,
     denoising.denoise,
+    watching.watch,
     denoising.calibrate,
     denoising.check,
     training.retrain,

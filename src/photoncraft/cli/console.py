@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -86,6 +87,7 @@ def with_bar(task: Task[Result]) -> Result:
         bars.TimeRemainingColumn(),
         console=console,
         transient=True,
+        redirect_stdout=sys.stdout.isatty(),  # or lines meant for a file would go to stderr
         disable=not console.is_terminal,
     )
     line = bar.add_task("Starting", total=None)
@@ -95,7 +97,8 @@ def with_bar(task: Task[Result]) -> Result:
         if is_new_phase:
             bar.reset(line)
         label = _printable(progress.label, console)
-        bar.update(line, description=label, completed=progress.fraction, total=1)
+        bar.update(line, description=label, completed=progress.fraction)
+        bar.tasks[0].total = 1 if progress.total else None  # `update` cannot make it unknown
 
     with bar:
         return finish(task, show)

@@ -1,23 +1,34 @@
-"""Apply the Denoise dock's settings to a folder."""
+"""Apply the Denoise dock's settings to a folder, once or as it fills."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from magicgui import widgets
 from magicgui.types import FileDialogMode
 from napari.utils.notifications import show_error
-from qtpy.QtWidgets import QDialog, QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDialog, QTableWidget, QTableWidgetItem, QVBoxLayout
+from superqt.utils import qthrottled
 
+from photoncraft.batch import SETTLE_SECONDS
 from photoncraft.batch.summary import Outcome, table, totals
 from photoncraft.errors import is_bug
 from photoncraft.gui.docks.denoise.settings_panel import POOLS
 from photoncraft.gui.docks.denoise.state import OUTPUT_TYPES, DenoiseState, usable
-from photoncraft.gui.widgets.controls import Part, button, form, native, text
+from photoncraft.gui.docks.denoise.watched_layers import WatchedLayers
+from photoncraft.gui.widgets.controls import Part, button, form, native, row, text
+from photoncraft.gui.widgets.dock import Dock
 from photoncraft.gui.widgets.progress_row import ProgressRow
 from photoncraft.gui.workers import Worker, report_error
 from photoncraft.progress import Progress, Task
 from photoncraft.settings import DenoiseSettings
 
+if TYPE_CHECKING:
+    from photoncraft.batch.run import FileBatch
+
+TABLE_MILLISECONDS = 300  # between redrawings, as thousands of files may be skipped in a row
 FORMATS = {
     "auto": "Like the input",
     "tiff": "ImageJ TIFF",
@@ -42,11 +53,22 @@ class FolderJob:
     report: bool
 
     def run(self) -> Task[list[Outcome]]:
-        """Denoise every file. This is where torch is imported, if the dock has no image."""
+        """Denoise every file."""
         yield Progress("Loading the model", 0, 0)
+        return (yield from self._batch().run())
+
+    def watch(self) -> Task[list[Outcome]]:
+        """Denoise files as they appear, until cancelled."""
+        yield Progress("Loading the model", 0, 0)
+        from photoncraft.batch.watch import FolderWatch
+
+        return (yield from FolderWatch(self._batch(), SETTLE_SECONDS).run())
+
+    def _batch(self) -> FileBatch:
+        """This is where torch is imported, if the dock has no image."""
         from photoncraft.batch.run import FileBatch
 
-        batch = FileBatch(
+        return FileBatch(
             [self.source],
             self.target,
             usable(self.settings),
@@ -55,17 +77,18 @@ class FolderJob:
             format=self.format,
             report=self.report,
         )
-        return (yield from batch.run())
 
 
 class BatchDialog(QDialog):
     """It stays open beside the dock, and follows the dock's settings."""
 
-    def __init__(self, parent: QWidget, state: DenoiseState) -> None:
-        super().__init__(parent)
+    def __init__(self, dock: Dock, state: DenoiseState) -> None:
+        super().__init__(dock)
         self.setWindowTitle("Apply to a folder")
         self._state = state
         self._worker = Worker(self)
+        self._show_soon = qthrottled(self._show, TABLE_MILLISECONDS, parent=self)
+        self._layers = WatchedLayers(dock.viewer)
         self.source = _folder("Every image in this folder and the folders in it is denoised.")
         self.target = _folder("Results go here. Finished files are skipped on a rerun.")
         self.format = widgets.ComboBox(
@@ -82,11 +105,19 @@ class BatchDialog(QDialog):
             tooltip="An HTML page of checks beside each result.",
         )
         self.start = button("Denoise all", "Denoise whole files with these settings.", self._start)
+        self.watch = button(
+            "Watch the folder",
+            "Denoise files as they appear, and show the newest frame of those that grow.",
+            self._watch,
+        )
+        self.progress = ProgressRow(self._worker, "Stop")
         self.summary = text()
         self.table = QTableWidget()
         self.table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         self._lay_out()
-        self._worker.busy_changed.connect(self.start.native.setDisabled)
+        for control in (self.start, self.watch):
+            self._worker.busy_changed.connect(control.native.setDisabled)
+        self._worker.progressed.connect(self._show_update)
         state.settings_changed.connect(self._show_settings)
         state.image_changed.connect(self._show_settings)
         self._show_settings()
@@ -98,8 +129,8 @@ class BatchDialog(QDialog):
             "Format": self.format,
             "From the dock": self.settings,
         }
-        parts: list[Part] = [form(fields), self.shared, self.report, self.start]
-        parts += [ProgressRow(self._worker), self.summary, self.table]
+        parts: list[Part] = [form(fields), self.shared, self.report]
+        parts += [row(self.start, self.watch), self.progress, self.summary, self.table]
         layout = QVBoxLayout(self)
         for part in parts:
             layout.addWidget(native(part))
@@ -111,12 +142,20 @@ class BatchDialog(QDialog):
         self.shared.enabled = settings.noise is None
 
     def _start(self) -> None:
+        if job := self._job():
+            self._worker.start(job.run(), self._show_end)
+
+    def _watch(self) -> None:
+        if job := self._job():
+            self._worker.start(job.watch())
+
+    def _job(self) -> FolderJob | None:
         source = self.source.line_edit.value
         target = self.target.line_edit.value
         if not (source and target):
             show_error("Choose an input folder and an output folder first.")
-            return
-        job = FolderJob(
+            return None
+        return FolderJob(
             source=Path(source),
             target=Path(target),
             settings=self._state.settings,
@@ -125,7 +164,17 @@ class BatchDialog(QDialog):
             shared_noise=self.shared.enabled and self.shared.value,
             report=self.report.value,
         )
-        self._worker.start(job.run(), self._show)
+
+    def _show_update(self, progress: Progress) -> None:
+        if update := progress.detail:
+            self._show_soon(update.everything)
+            _report_bug(update.outcomes)
+            if update.newest is not None:
+                self._layers.show(update.outcomes[0].name, update.newest, update.everything)
+
+    def _show_end(self, outcomes: list[Outcome]) -> None:
+        self._show(outcomes)
+        _report_bug(outcomes)
 
     def _show(self, outcomes: list[Outcome]) -> None:
         headings, *rows = table(outcomes)
@@ -133,13 +182,16 @@ class BatchDialog(QDialog):
         self.table.setColumnCount(len(headings))
         self.table.setRowCount(len(rows))
         self.table.setHorizontalHeaderLabels(headings)
-        for row, cells in enumerate(rows):
+        for number, cells in enumerate(rows):
             for column, cell in enumerate(cells):
-                self.table.setItem(row, column, QTableWidgetItem(cell))
+                self.table.setItem(number, column, QTableWidgetItem(cell))
         self.table.resizeColumnsToContents()
-        bugs = [outcome.error for outcome in outcomes if outcome.error and is_bug(outcome.error)]
-        if bugs:
-            report_error(bugs[0])  # the table names the others
+
+
+def _report_bug(outcomes: list[Outcome]) -> None:
+    bugs = [outcome.error for outcome in outcomes if outcome.error and is_bug(outcome.error)]
+    if bugs:
+        report_error(bugs[0])  # the table names the others
 
 
 def _folder(tooltip: str) -> widgets.FileEdit:
