@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import psutil
 import pytest
@@ -225,6 +226,28 @@ def test_channels_are_kept_apart_while_their_last_time_point_is_not_whole(start)
     tifffile.imwrite(IN / "cell_c1_t5.tif", frames[5, 1])
     watching.wait(GIVEN_UP)
     assert_as_plain(**options)
+
+
+@pytest.mark.slow
+def test_the_watched_folder_may_itself_be_the_frames(start):
+    options = {"settings": DenoiseSettings(axes="TYX")}
+    watching = start(output=IN / "out", **options)
+    for at, frame in enumerate(movie(4)):
+        imagecodecs.imwrite(IN / f"{at}.png", frame)
+        watching.wait(1)
+    assert len(list(IN.glob("out/in_live-*/*.tif"))) == 4
+    watching.wait(SETTLE + 1)
+    assert assert_as_plain(IN / "out", **options).shape == (4, 48, 48)
+
+
+@pytest.mark.slow
+def test_numbered_stills_of_unlike_samples_are_denoised_as_they_come(start):
+    watching = start()
+    for seed in range(7):
+        tifffile.imwrite(IN / f"well{seed}x.tif", filmed(30 * blobs((64, 64), seed, 2), seed))
+        watching.wait(SETTLE + 1)
+        assert watching.statuses == ["done"] * (seed + 1)
+    assert_as_plain()
 
 
 @pytest.mark.slow
