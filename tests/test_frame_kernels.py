@@ -4,6 +4,7 @@ import pytest
 import torch
 from simulation import rng
 
+from photoncraft import planes
 from photoncraft.motion import resampling, smoothing
 from photoncraft.motion.fields import SPACING, node_shape
 from photoncraft.temporal import means_cpu
@@ -43,7 +44,18 @@ def test_shifted_frames_equal_the_definition_however_far_they_move(seed):
 
 @pytest.mark.parametrize("shape", [(2, 3, 130, 70), (1, 200), (250, 3), (128, 128)])
 def test_a_large_window_equals_the_matrix_products(shape, monkeypatch):
-    planes = torch.from_numpy(rng().normal(size=shape)).float()
-    fused = smoothing.window_sums(planes, 3, 0.5)
+    values = torch.from_numpy(rng().normal(size=shape)).float()
+    fused = smoothing.window_sums(values, 3, 0.5)
     monkeypatch.setattr(smoothing, "SMALL_SIDES", 1000)
-    assert torch.allclose(fused, smoothing.window_sums(planes, 3, 0.5), atol=1e-5)
+    assert torch.allclose(fused, smoothing.window_sums(values, 3, 0.5), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_fused_resizing_equals_the_definition(seed):
+    random = rng(seed)
+    factor = 2 << seed % 3
+    first, second = torch.from_numpy(random.random((2, 2, 3, *random.integers(1, 50, 2)), "f4"))
+    for resize in (planes.binned, planes.enlarged):  # float64 takes the plain path
+        assert torch.allclose(resize(first, factor), resize(first.double(), factor).float())
+    product = planes.binned(first.double() * second, factor).float()
+    assert torch.allclose(planes.binned_product(first, second, factor), product)

@@ -1,8 +1,11 @@
-"""Padding and smoothing of the last two axes of a tensor."""
+"""Padding, resizing and smoothing of the last two axes of a tensor."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from photoncraft.compiled import resizing
+from photoncraft.compiled.compiler import Floats
 
 BLUR_REACH = 3  # sigmas, which hold 99.7% of a Gaussian
 
@@ -29,14 +32,46 @@ def grow_to_multiple(planes: Tensor, multiple: int) -> Tensor:
     return mirror(planes, 0, -height % multiple, 0, -width % multiple)
 
 
+def suits_kernels(planes: Tensor) -> bool:
+    """Whether a CPU kernel can stand in for torch: they take float32 and give no gradients."""
+    is_plain = planes.dtype == torch.float32 and not planes.requires_grad
+    return planes.is_cpu and is_plain and planes.numel() > 0
+
+
 def binned(planes: Tensor, factor: int) -> Tensor:
     """The mean of each `factor` x `factor` pixels, with the edge mirrored to fill the last."""
+    planes = grow_to_multiple(planes, factor)
+    if _halves_in_kernel(planes, factor):
+        return torch.from_numpy(resizing.binned(_array(planes), None, factor))
     if factor == 1:
         return planes
     # Summing rows first is several times faster than avg_pool2d.
-    rows = grow_to_multiple(planes, factor).unflatten(-2, (-1, factor)).sum(-2)
+    rows = planes.unflatten(-2, (-1, factor)).sum(-2)
     columns = [rows[..., start::factor] for start in range(factor)]
     return sum(columns[1:], columns[0]) / factor**2
+
+
+def binned_product(first: Tensor, second: Tensor, factor: int) -> Tensor:
+    """`binned(first * second, factor)`, of two tensors of one shape."""
+    if _halves_in_kernel(first, factor) and suits_kernels(second):
+        planes, weights = (_array(grow_to_multiple(each, factor)) for each in (first, second))
+        return torch.from_numpy(resizing.binned(planes, weights, factor))
+    return binned(first * second, factor)
+
+
+def _halves_in_kernel(planes: Tensor, factor: int) -> bool:
+    return factor > 1 and factor.bit_count() == 1 and suits_kernels(planes)
+
+
+def enlarged(planes: Tensor, factor: int) -> Tensor:
+    """Bilinear interpolation of (batch, channels, Y, X), to `factor` times as many a side."""
+    if suits_kernels(planes):
+        return torch.from_numpy(resizing.enlarged(_array(planes), factor))
+    return F.interpolate(planes, scale_factor=factor, mode="bilinear")
+
+
+def _array(planes: Tensor) -> Floats:
+    return planes.contiguous().numpy()
 
 
 def local_mean(planes: Tensor, size: int) -> Tensor:

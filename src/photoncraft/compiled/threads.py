@@ -74,6 +74,12 @@ def in_bands(function: Callable[[int, int], None], length: int, multiple: int) -
     parallel(lambda band: function(*band), pairwise(edges))
 
 
+def in_groups(function: Callable[[slice], Result], count: int, largest: int) -> list[Result]:
+    """Map over slices of `count` items: as long as may be, while all cores have work."""
+    size = max(min(largest, count // workers()), 1)
+    return parallel(function, [slice(start, start + size) for start in range(0, count, size)])
+
+
 def aligned_zeros(length: int) -> Flat:
     """Floats that start on a cache line, as torch's do and NumPy's do not."""
     return torch.zeros(length, dtype=torch.float32, device="cpu").numpy()

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from photoncraft.planes import binned, blur
+from photoncraft.planes import binned, blur, enlarged
 
 SIGMA = 32  # pixels: the Gaussian window under which light is compared
 CELL = 8  # pixels: the coarse grid that it is summed on
@@ -25,7 +25,7 @@ def conserve(frames: Tensor, estimate: Tensor) -> Tensor:
     lost = lost / area
     variance = (level / area).clamp(min=DARKEST_LEVEL) / WINDOW_AREA
     odds = (lost.square() / (HALF_RETURNED * variance)).square().clamp(max=1e9)
-    returned = F.interpolate(lost * odds / (odds + 1), scale_factor=CELL, mode="bilinear")
+    returned = enlarged(lost * odds / (odds + 1), CELL)
     return estimate + returned[..., :height, :width]
 
 

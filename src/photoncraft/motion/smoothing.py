@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from photoncraft.motion import smoothing_cpu
+from photoncraft.planes import suits_kernels
 
 FAINTEST_WEIGHT = 1e-6  # smaller ones would be denormal in products, which is very slow
 REACH = math.sqrt(-2 * math.log(FAINTEST_WEIGHT))  # sigmas
@@ -17,8 +18,7 @@ def window_sums(planes: Tensor, sigma: float, sigma_across: float | None = None)
     """Sum the last two axes under a Gaussian window whose peak is 1. Outside is zero."""
     sigma_across = sigma_across or sigma
     height, width = planes.shape[-2:]
-    is_fused = planes.is_cpu and planes.dtype == torch.float32 and not planes.requires_grad
-    if is_fused and height + width > SMALL_SIDES:
+    if height + width > SMALL_SIDES and suits_kernels(planes):
         return smoothing_cpu.window_sums(planes, _taps(sigma), _taps(sigma_across))
     rows = _windows(height, sigma, planes.device)
     return rows @ planes @ _windows(width, sigma_across, planes.device)

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoncraft.compiled.threads import parallel
+from photoncraft.compiled.threads import in_groups
 from photoncraft.errors import InputError
 from photoncraft.networks import diffusion
 from photoncraft.networks._kernels import diffusion_cpu, gpu
+from photoncraft.networks._kernels.convolution_cpu import MOST_GROUP_PIXELS
 from photoncraft.networks._kernels.texture_cpu import FusedTexture
 from photoncraft.networks.base import Config, Network, NetworkStage, Weights, check_size
 from photoncraft.networks.diffusion_weights import TrainableWeights, untrained
@@ -120,29 +121,25 @@ class _CpuInference:
         self._diffusion = diffusion_cpu.FusedDiffusion(network.diffusion(), network.level)
 
     def __call__(self, photons: Tensor, relative_variance: Tensor) -> Tensor:
-        frames = photons.numpy()[:, 0]
-        variances = relative_variance.numpy()[:, 0]
+        count, _, height, width = photons.shape
+        frames = self._grown(photons.numpy()[:, 0])
+        variances = self._grown(relative_variance.numpy()[:, 0])
         out = np.empty(photons.shape, np.float32)
 
-        def denoise(index: int) -> None:
-            out[index, 0] = self._denoise(frames[index], variances[index])
+        def denoise(group: slice) -> None:
+            if self._texture:
+                assumed = self._texture.run(frames[group], variances[group])
+            else:
+                assumed = variances[group, None]
+            for result, frame, variance in zip(out[group], frames[group], assumed, strict=True):
+                result[0] = self._diffusion.run(frame, variance)[:height, :width]
 
-        parallel(denoise, range(len(frames)))
+        in_groups(denoise, count, MOST_GROUP_PIXELS // (height * width))
         return torch.from_numpy(out)
 
-    def _denoise(self, frame: np.ndarray, relative_variance: np.ndarray) -> np.ndarray:
-        height, width = frame.shape
-        frame = self._grown(frame)
-        relative_variance = self._grown(relative_variance)
-        if self._texture:
-            assumed_variance = self._texture.run(frame, relative_variance)
-        else:
-            assumed_variance = relative_variance[None]
-        return self._diffusion.run(frame, assumed_variance)[:height, :width]
-
-    def _grown(self, plane: np.ndarray) -> np.ndarray:
+    def _grown(self, planes: np.ndarray) -> np.ndarray:
         """As `grow_to_multiple`, and contiguous."""
-        padding = [(0, -side % self._multiple) for side in plane.shape]
+        padding = [(0, -side % self._multiple) for side in planes.shape[1:]]
         if np.any(padding):
-            plane = np.pad(plane, padding, "symmetric")
-        return np.ascontiguousarray(plane)
+            planes = np.pad(planes, [(0, 0), *padding], "symmetric")
+        return np.ascontiguousarray(planes)

@@ -9,8 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from photoncraft.compiled.threads import parallel
-from photoncraft.noise.sampling import BLOCK, FINEST, OFF_AXIS, RADIUS, Sample, block_power, blocks
+from photoncraft.compiled.threads import in_groups
+from photoncraft.noise.sampling import (
+    BLOCK,
+    FINEST,
+    OFF_AXIS,
+    RADIUS,
+    Sample,
+    block_power,
+    blocks,
+    sites_at_once,
+)
 from photoncraft.noise.scene import ROUNDING, Candidates, Evidence
 from photoncraft.noise.shape import CORNER, FLAT, LOWER, NEARLY_FLAT, Shape
 from photoncraft.noise.spectrum import COARSE, WHITE, around, noise_spectrum, sparse_spectrum
@@ -138,17 +147,17 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
 
 
 def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
-    def measure(site: int) -> tuple[np.ndarray, ...]:
-        frames = sample.frames[:, site]
+    def measure(sites: slice) -> tuple[np.ndarray, ...]:
+        frames = sample.frames[:, sites]
         return (
-            _block_means(sample.level[site]),
-            block_power(sample.noise[site]),
+            blocks(sample.level[sites]).mean(axis=(-2, -1)),
+            block_power(sample.noise[sites]),
             _share_at(frames, np.nan if saturation is None else saturation),
             _share_at(frames, floor),
         )
 
-    by_site = parallel(measure, range(len(sample.level)))
-    level, power, at_top, at_floor = map(np.stack, zip(*by_site, strict=True))
+    parts = in_groups(measure, len(sample.level), sites_at_once(sample.level[0]))
+    level, power, at_top, at_floor = map(np.concatenate, zip(*parts, strict=True))
     is_whole = np.isfinite(level)
     # Where nearly every block touches saturation, the least saturated have to serve.
     most_saturated = max(MOST_CLIPPED, np.sort(at_top[is_whole])[FEWEST_BLOCKS - 1])
@@ -175,13 +184,10 @@ def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
     )
 
 
-def _block_means(image: np.ndarray) -> np.ndarray:
-    return blocks(image).sum(-2, "f8").sum(-1) / BLOCK**2  # rows first, which is quicker
-
-
 def _share_at(frames: np.ndarray, value: float) -> np.ndarray:
-    """Of each block's pixels in frames (frame, Y, X), the share that has this value."""
-    return _block_means((frames == value).sum(0, "u1")) / len(frames)
+    """Of each block's pixels in frames (frame, site, Y, X), the share that has this value."""
+    columns = blocks((frames == value).sum(0, "u1")).sum(-2, "u2")  # rows first, which is quicker
+    return columns.sum(-1) / (len(frames) * BLOCK**2)
 
 
 def _brightness(level: np.ndarray, level_error: np.ndarray) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, ndimage
 
-from photoncraft.compiled.threads import parallel
+from photoncraft.compiled.threads import in_groups, parallel
 from photoncraft.data.stack import Movie
 from photoncraft.motion.patches import PATCH, aligned
 from photoncraft.noise.missing import missing_pixels
@@ -28,6 +28,7 @@ MOST_SITES = 300
 MOST_TRIES = 600  # in all, to get past blank frames
 KEPT_WINDOWS = 32
 SOME_VALUES = 20_000
+PIXELS_AT_ONCE = 2**16  # of small windows: many for each call, and few enough for the cache
 # A second difference in time cancels steady motion and fading as well as the still scene.
 DIFFERENCES = ((1, -2, 1), (1, -1), (1,))
 
@@ -119,6 +120,11 @@ def block_power(images: np.ndarray) -> np.ndarray:
     return fft.dctn(blocks(images), axes=(-2, -1), norm="ortho") ** 2
 
 
+def sites_at_once(window: np.ndarray) -> int:
+    """How many windows like this one are worked on together."""
+    return PIXELS_AT_ONCE // window.size
+
+
 def draw_sample(planes: list[Plane]) -> Sample | None:
     """Sample the planes, differenced in time where they allow. None if all tried is blank."""
     sampler = _Sampler(planes)
@@ -128,9 +134,11 @@ def draw_sample(planes: list[Plane]) -> Sample | None:
         if sampler.length <= offsets[-1]:
             continue
         groups = sampler.groups(offsets, sampler.sites)
-        groups = parallel(_registered, [group for group in groups if not _has_repeat(group)])
+        groups = [group for group in groups if not _has_repeat(group)]
         if groups:
             frames = np.stack(groups, axis=1)
+            if len(frames) > 1:
+                in_groups(partial(_register, frames), len(groups), sites_at_once(frames[0, 0]))
             weights = np.array(taps) / np.linalg.norm(taps)
             # Each frame adds to the level as it adds to the difference's variance.
             level = np.tensordot(weights**2, frames, 1)
@@ -143,45 +151,52 @@ def _has_repeat(group: np.ndarray) -> bool:
     return not all(((after > before) | (after < before)).any() for before, after in pairwise(group))
 
 
-def _registered(group: np.ndarray) -> np.ndarray:
-    """The frames, with the others moved onto the second."""
-    if len(group) > 1:
-        shifts = _whole_frame_shifts(group[::2], group[1])
-        for outer, shift in zip(range(0, len(group), 2), shifts, strict=True):
-            moved = np.roll(group[outer], shift, axis=(0, 1))
-            if _shows_change(moved - group[1]):
-                moved = aligned(moved, group[1])
-            group[outer] = np.nan
-            group[outer][_overlap(shift)] = moved[_overlap(shift)]
-    return group
+def _register(frames: np.ndarray, sites: slice) -> None:
+    """At some sites of (frame, site, Y, X), move the other frames onto the second."""
+    outer = frames[::2, sites]
+    references = frames[1, sites]
+    shifts = _whole_frame_shifts(outer, references)
+    for place in map(tuple, np.argwhere(shifts.any(-1))):
+        outer[place] = np.roll(outer[place], shifts[place], axis=(0, 1))
+    for frame, site in np.argwhere(_shows_change(outer - references)):
+        outer[frame, site] = aligned(outer[frame, site], references[site])
+    for place in map(tuple, np.argwhere(shifts.any(-1))):
+        has_wrapped = np.ones(outer.shape[2:], bool)
+        has_wrapped[_overlap(shifts[place])] = False
+        outer[place][has_wrapped] = np.nan
 
 
-def _shows_change(difference: np.ndarray) -> bool:
-    """Whether any patch of a difference holds more than white noise, and is worth aligning."""
-    finest = np.diff(np.diff(difference, axis=0), axis=1) / 2
-    starts = [np.arange(0, length - PATCH // 2, PATCH) for length in finest.shape]
+def _shows_change(differences: np.ndarray) -> np.ndarray:
+    """Whether any patch of each difference holds more than white noise, and is worth aligning."""
+    finest = np.diff(np.diff(differences, axis=-2), axis=-1) / 2
+    rows, columns = (np.arange(0, length - PATCH // 2, PATCH) for length in finest.shape[-2:])
     power, white = (
-        np.add.reduceat(np.add.reduceat(image**2, starts[1], axis=1), starts[0], axis=0)
-        for image in (difference[1:, 1:], finest)
+        np.add.reduceat(np.add.reduceat(images**2, columns, axis=-1), rows, axis=-2)
+        for images in (differences[..., 1:, 1:], finest)
     )
-    return bool((power > CHANGE * white).any())
+    return (power > CHANGE * white).any(axis=(-2, -1))
 
 
-def _whole_frame_shifts(frames: np.ndarray, reference: np.ndarray) -> list[np.ndarray]:
-    """The shifts in whole pixels that bring frames onto the reference. Zero unless plain."""
-    if min(reference.shape) < 2 * BLOCK:
-        return [np.zeros(2, int)] * len(frames)
-    binning = math.ceil(min(reference.shape) / SEARCH_SIDE)
-    fixed = _detail(reference, binning)
-    rough = (binning * _plain_shift(_detail(frame, binning), fixed) for frame in frames)
-    pairs = zip(frames, rough, strict=True)
-    return [_refined(shift, frame, reference, binning) for frame, shift in pairs]
+def _whole_frame_shifts(frames: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """What brings (frame, site, Y, X) onto each site's reference, in whole pixels, if plain."""
+    shifts = np.zeros((*frames.shape[:2], 2), int)
+    if min(frames.shape[2:]) < 2 * BLOCK:
+        return shifts
+    binning = math.ceil(min(frames.shape[2:]) / SEARCH_SIDE)
+    moving = _detail(frames, binning)
+    fixed = _detail(references, binning)
+    best = _peak(moving, fixed)
+    for frame, site in np.argwhere(best.any(-1)):
+        if _is_plain(best[frame, site], moving[frame, site], fixed[site]):
+            rough = binning * best[frame, site]
+            shifts[frame, site] = _refined(rough, frames[frame, site], references[site], binning)
+    return shifts
 
 
 def _refined(
     rough: np.ndarray, frame: np.ndarray, reference: np.ndarray, binning: int
 ) -> np.ndarray:
-    if binning == 1 or not rough.any():
+    if binning == 1:
         return rough
     top, left = (np.array(frame.shape) - SEARCH_SIDE) // 2
     middle = np.s_[top : top + SEARCH_SIDE, left : left + SEARCH_SIDE]
@@ -191,32 +206,36 @@ def _refined(
 
 
 def _peak(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-    """The shift at which two images correlate best."""
-    correlation = fft.irfft2(fft.rfft2(fixed) * fft.rfft2(moving).conj(), fixed.shape)
-    half = np.array(fixed.shape) // 2
-    return (np.unravel_index(correlation.argmax(), fixed.shape) + half) % fixed.shape - half
+    """The shift (..., 2) at which images (..., Y, X) correlate best."""
+    shape = fixed.shape[-2:]
+    correlation = fft.irfft2(fft.rfft2(fixed) * fft.rfft2(moving).conj(), shape)
+    best = np.unravel_index(correlation.reshape(*moving.shape[:-2], -1).argmax(-1), shape)
+    half = np.array(shape) // 2
+    return (np.stack(best, -1) + half) % shape - half
 
 
-def _plain_shift(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-    """The best shift, or zero if that is not far better than both staying and chance."""
-    shift = _peak(moving, fixed)
+def _is_plain(shift: np.ndarray, moving: np.ndarray, fixed: np.ndarray) -> bool:
+    """Whether a shift is far better than both staying and chance."""
     overlap = _overlap(shift)
     left_over = (np.roll(moving, shift, axis=(0, 1)) - fixed)[overlap].var()
     staying = (moving - fixed)[overlap].var()
     unrelated = 2 * fixed[overlap].var()
-    return shift if left_over < PLAIN_MATCH * min(staying, unrelated) else np.zeros(2, int)
+    return bool(left_over < PLAIN_MATCH * min(staying, unrelated))
 
 
-def _detail(frame: np.ndarray, binning: int) -> np.ndarray:
-    """The frame binned, without its shading or its finest noise. Gaps are zero."""
-    rows, columns = np.array(frame.shape) // binning
-    cells = frame[: rows * binning, : columns * binning].reshape(rows, binning, columns, binning)
-    small = cells.sum(axis=1) @ np.ones(binning)  # quicker than a sum along so short an axis
+def _detail(frames: np.ndarray, binning: int) -> np.ndarray:
+    """Frames (..., Y, X) binned, without their shading or their finest noise. Gaps are zero."""
+    rows, columns = np.array(frames.shape[-2:]) // binning
+    small = frames[..., : rows * binning, : columns * binning]
+    if binning > 1:
+        cells = small.reshape(*frames.shape[:-2], rows, binning, columns, binning)
+        small = cells.sum(axis=-3) @ np.ones(binning)  # quicker than a sum along so short an axis
     known = np.isfinite(small)
-    if not known.any():
-        return np.zeros_like(small)
-    small = np.where(known, small, small[known].mean())
-    return ndimage.uniform_filter(small, 3) - ndimage.uniform_filter(small, SHADING)
+    if not known.all():
+        total = np.sum(small, (-2, -1), keepdims=True, where=known)
+        small = np.where(known, small, total / known.sum((-2, -1), keepdims=True).clip(1))
+    fine, broad = (ndimage.uniform_filter(small, size, axes=(-2, -1)) for size in (3, SHADING))
+    return fine - broad
 
 
 def _overlap(shift: np.ndarray) -> tuple[slice, ...]:

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from photoncraft.data.regions import Region
 from photoncraft.motion.smoothing import window_means, window_sums
 from photoncraft.motion.tracker import BlockMotion
-from photoncraft.planes import binned, grow_to_multiple
+from photoncraft.planes import binned, enlarged, grow_to_multiple
 from photoncraft.temporal.buffer import FrameBuffer
 from photoncraft.temporal.rings import LEAST_COUNT, RingOffsets, Rings
 
@@ -90,7 +89,7 @@ def _discounted(frame: Tensor, aligned: Rings) -> Rings:
     excess = (window_means(finest_power, SHARPNESS_WINDOW) / variance - MOST_FROM_NOISE).relu()
     if excess.is_cpu and not excess.any():  # a GPU would have to be waited for
         return aligned
-    excess = F.interpolate(excess, scale_factor=2, mode="bilinear")[..., :height, :width]
+    excess = enlarged(excess, 2)[..., :height, :width]
     return aligned._replace(
         counts=aligned.counts / (1 + aligned.counts * INTERPOLATION_ERROR * excess)
     )
@@ -113,7 +112,7 @@ def _whichever_fits(frame: Tensor, aligned: Rings, plain: Rings) -> Rings:
 
     log_odds = (excess_misfit(plain) - excess_misfit(aligned)).sum(0, keepdim=True) / 2
     trust = (CONFIDENCE * window_sums(log_odds, EVIDENCE_WINDOW) - DOUBT).sigmoid()
-    trust = F.interpolate(trust, scale_factor=BINNING, mode="bilinear")[..., :height, :width]
+    trust = enlarged(trust, BINNING)[..., :height, :width]
     counts = plain.counts.lerp(aligned.counts, trust)
     aligned_part = (trust * aligned.counts).div_(counts.clamp(min=LEAST_COUNT))
     return Rings(plain.means.lerp_(aligned.means, aligned_part), counts)

@@ -32,6 +32,7 @@ class FrameBuffer:
         self.capacity = capacity
         self.device = device
         self._held: list[_Held | None] = [None] * capacity
+        self._usable_times = np.full(capacity, -1)  # of each slot, where it has one
         self._photons = torch.empty(0)  # (slot, colour, Y, X), once the first frame has come
 
     def push(self, time: int, frame: PreparedFrame) -> None:
@@ -39,6 +40,7 @@ class FrameBuffer:
         on_device(self.device, self._store, time % self.capacity, frame.photons)
         without_photons = frame._replace(photons=np.empty(0, "f4"))
         self._held[time % self.capacity] = _Held(time, without_photons)
+        self._usable_times[time % self.capacity] = -1 if frame.is_blank else time
 
     def _store(self, index: int, photons: np.ndarray) -> None:
         if not len(self._photons):
@@ -57,7 +59,7 @@ class FrameBuffer:
 
     def is_usable(self, time: int) -> bool:
         """Whether this frame is held and says something about its neighbours."""
-        return self.holds(time) and not self.frame(time).is_blank
+        return time >= 0 and self._usable_times.item(time % self.capacity) == time
 
     def frame(self, time: int) -> PreparedFrame:
         """What was pushed, less its photons."""
@@ -86,10 +88,13 @@ class FrameBuffer:
         self, times: Sequence[int], offsets: RingOffsets, region: Region = WHOLE
     ) -> Rings | None:
         """The rings round each colour plane of these frames, or None if all are empty."""
+        ring_numbers = np.repeat(np.arange(len(offsets)), [len(ring) for ring in offsets])
+        distances = np.array([distance for ring in offsets for distance in ring], int)
+        others = np.add.outer(times, distances)
+        slots = others % self.capacity
+        frame, member = np.nonzero((self._usable_times[slots] == others) & (others >= 0))
         members = np.zeros((len(times), len(offsets), self.capacity), "f4")
-        for index, time in enumerate(times):
-            for ring, others in enumerate(self.members(time, offsets)):
-                members[index, ring, [other % self.capacity for other in others]] = 1
+        members[frame, ring_numbers[member], slots[frame, member]] = 1
         if not members.any():
             return None
         weights = upload(torch.from_numpy(members), self.device)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from photoncraft.data.regions import Region
-from photoncraft.planes import binned
+from photoncraft.planes import binned, binned_product
 from photoncraft.settings import Pool
 
 # The nearest and farthest neighbour in each ring. Each ring doubles the photons in reach.
@@ -40,9 +40,8 @@ class Rings(NamedTuple):
         if self.is_uniform:
             return Rings(binned(self.means, factor), self.counts)
         counts = binned(self.counts, factor)
-        return Rings(
-            binned(self.means * self.counts, factor) / counts.clamp(min=LEAST_COUNT), counts
-        )
+        sums = binned_product(self.means, self.counts, factor)
+        return Rings(sums / counts.clamp(min=LEAST_COUNT), counts)
 
 
 RingSource = Callable[[Region], Rings | None]  # gives some frames' rings within a tile

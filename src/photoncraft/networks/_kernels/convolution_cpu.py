@@ -1,7 +1,8 @@
 """Small convolutional networks of up to 16 channels, on the CPU and without gradients.
 
 Planes are flat, with at least `GAP` zeros between rows and round the edge, which serve as every
-layer's padding. From layer to layer a pixel's channels lie side by side, as one vector.
+layer's padding. Small frames lie one below the other, as far apart, and so share each call. From
+layer to layer a pixel's channels lie side by side, as one vector.
 
 A 3 x 3 layer uses Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, 2016): a tile of 16 pixels costs 36
 products with the matrix of channels, not 144.
@@ -35,6 +36,8 @@ NEXT_POINT = (
 NEXT_ROW = POINTS * NEXT_POINT
 BAND_PIXELS = 64 * GROUP * LANES  # the least work that is worth handing to another core
 
+MOST_GROUP_PIXELS = 512**2  # of the frames that share a workspace
+
 # Every workspace starts with these planes.
 INSIDE = 0  # 1 in the image, and 0 in the gaps
 VECTORS = (1, 1 + LANES)  # each is the room of LANES planes, for a layer's input or output
@@ -49,32 +52,42 @@ class Workspace(NamedTuple):
     plane: int  # the distance from one plane to the next
     origin: int  # of the first pixel within a plane
     stride: int
+    pitch: int  # the rows from one frame's first to the next one's
+    frames: int
     height: int
     width: int
 
     @property
     def length(self) -> int:
         """The places from a plane's first pixel to the end of its last row."""
-        return self.height * self.stride
+        return ((self.frames - 1) * self.pitch + self.height) * self.stride
 
     def view(self, first: int, count: int) -> np.ndarray:
-        """Some planes as (count, Y, X)."""
+        """Some planes as (count, frame, Y, X)."""
         planes = self.floats.reshape(-1, self.plane)[first : first + count]
-        rows = planes[:, self.origin : self.origin + self.length]
-        return rows.reshape(count, self.height, self.stride)[..., : self.width]
+        rows = planes[:, self.origin : self.origin + self.frames * self.pitch * self.stride]
+        frames = rows.reshape(count, self.frames, self.pitch, self.stride)
+        return frames[..., : self.height, : self.width]
 
 
-def workspace(owner: str, height: int, width: int, planes: int) -> Workspace:
-    """This thread's planes for one network. Only the gaps are sure to be zero."""
+def workspace(owner: str, shape: tuple[int, ...], planes: int) -> Workspace:
+    """This thread's planes (frame, Y, X) for one network. Only the gaps are sure to be zero."""
+    frames, height, width = shape
     widest_tile = TILE_SIDE * GAP
-    stride = math.ceil(width / widest_tile) * widest_tile + GAP
+    pitch, stride = (math.ceil(side / widest_tile) * widest_tile + GAP for side in shape[1:])
     origin = math.ceil((GAP + 1) * stride / LANES) * LANES
-    vectors = (2 * origin + (height + widest_tile) * stride) // LANES + 2
+    vectors = (2 * origin + frames * pitch * stride) // LANES + 2
     plane = (vectors | 1) * LANES  # an odd number spreads the planes over the cache's sets
-    floats = scratch(owner, (height, width), planes * plane)
-    space = Workspace(floats, plane, origin, stride, height, width)
+    floats = scratch(owner, shape, planes * plane)
+    space = Workspace(floats, plane, origin, stride, pitch, frames, height, width)
     space.view(INSIDE, 1)[:] = 1
     return space
+
+
+@inlined
+def row_start(space: Workspace, plane: int, frame: int, y: int) -> int:
+    """Where a row of one frame starts."""
+    return plane * space.plane + space.origin + (frame * space.pitch + y) * space.stride
 
 
 class Layer(NamedTuple):
@@ -237,13 +250,16 @@ def _to_planes(space: Workspace, source: int, target: int, start: int, stop: int
 
 
 @lru_cache(64)
-def _corners(height: int, width: int, origin: int, stride: int, dilation: int) -> Offsets:
+def _corners(
+    origin: int, stride: int, pitch: int, frames: int, height: int, width: int, dilation: int
+) -> Offsets:
     """The first pixel of each tile. A dilated tile is interleaved with its neighbours."""
     rows, columns = (
         np.flatnonzero(np.arange(length) % (TILE_SIDE * dilation) < dilation)
         for length in (height, width)
     )
-    return (origin + rows[:, None] * stride + columns).ravel()
+    all_rows = np.add.outer(pitch * np.arange(frames), rows)
+    return origin + np.add.outer(all_rows * stride, columns).ravel()
 
 
 class PackedNetwork:
@@ -264,9 +280,7 @@ class PackedNetwork:
         in_bands(partial(_to_vectors, space, inputs, source), space.length, BAND_PIXELS)
         for layer in self._layers:
             if layer.dilation:
-                corners = _corners(
-                    space.height, space.width, space.origin, space.stride, layer.dilation
-                )
+                corners = _corners(*space[2:], layer.dilation)
                 convolve = partial(_convolve, space, layer, corners, source, target)
                 in_bands(convolve, len(corners), BAND_PIXELS // TILE_SIDE**2)
             else:

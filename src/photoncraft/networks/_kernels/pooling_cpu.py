@@ -1,7 +1,7 @@
 """`Pooling.forward` on the CPU, without gradients.
 
 A "side" is the frames of one ring that lie before the centre, or after it, numbered as in `Rings`.
-Counts are (side, Y, X), or (side, 1, X) where one row serves for all.
+Counts are (frame, side, Y, X), or (frame, side, 1, X) where one row serves for all.
 """
 
 import math
@@ -15,14 +15,16 @@ from torch import Tensor
 from photoncraft.compiled import simd
 from photoncraft.compiled.compiler import Flat, Floats, inlined, kernel, unsigned
 from photoncraft.compiled.simd import LANES, Vector, load, store
-from photoncraft.compiled.threads import in_bands, parallel
+from photoncraft.compiled.threads import in_bands, in_groups
 from photoncraft.networks._kernels import pyramid_cpu as pyramid
 from photoncraft.networks._kernels.convolution_cpu import (
     FIRST_FREE_PLANE,
     INSIDE,
+    MOST_GROUP_PIXELS,
     OUTPUTS,
     PackedNetwork,
     Workspace,
+    row_start,
     workspace,
 )
 from photoncraft.networks.pooling import (
@@ -60,6 +62,8 @@ FRAMES_FEATURES = INPUTS + RingFeatures._fields.index("frames_before")  # likewi
 WEIGHT_FEATURE = INPUTS + RingFeatures._fields.index("weight")
 PHOTONS_FEATURE = INPUTS + RingFeatures._fields.index("photons")
 DISTANCE_FEATURE = INPUTS + RingFeatures._fields.index("distance")
+
+BLENDED_ROWS = 16  # at a time, so that each side is read in long runs
 
 # The least work that is worth handing to another core.
 BAND_ROWS = 16
@@ -103,10 +107,9 @@ def _box_sum(floats: Flat, at: int, stride: int, size: int) -> Vector:
 
 
 @inlined
-def _bin_row(space: Workspace, plane: int, y: int, line: Flat) -> None:
+def _bin_row(space: Workspace, at: int, line: Flat) -> None:
     """From the sum of two rows, one row of a binned plane. An odd edge is repeated."""
     line[-1] = line[-2]
-    at = plane * space.plane + space.origin + y * space.stride
     for x in range(space.width):
         total = line[unsigned(2 * x)] + line[unsigned(2 * x + 1)]
         space.floats[unsigned(at + x)] = total * float32(1 / BINNED_PIXELS)
@@ -114,35 +117,41 @@ def _bin_row(space: Workspace, plane: int, y: int, line: Flat) -> None:
 
 @kernel
 def _bin(
-    space: Workspace, frame: Floats, means: Floats, counts: Floats, top: int, bottom: int
+    space: Workspace, frames: Floats, means: Floats, counts: Floats, top: int, bottom: int
 ) -> None:
-    """Bin the frame and the sides into rows top..bottom, as `Rings.binned` does."""
+    """Bin the frames and the sides into rows top..bottom, as `Rings.binned` does."""
     floats = space.floats
-    height, width = frame.shape
+    _, height, width = frames.shape
+    last_count = counts.shape[2] - 1
     line = np.empty(width + 1, float32)
     count_line = np.empty(width + 1, float32)
-    for y in range(top, bottom):
-        upper = frame[2 * y]
-        lower = frame[min(2 * y + 1, height - 1)]
-        for x in range(width):
-            line[x] = upper[x] + lower[x]
-        _bin_row(space, PHOTON_SUM, y, line)
-    for side in range(len(means)):
+    for frame in range(len(frames)):
         for y in range(top, bottom):
-            upper = means[side, 2 * y]
-            lower = means[side, min(2 * y + 1, height - 1)]
-            upper_counts = counts[side, min(2 * y, counts.shape[1] - 1)]
-            lower_counts = counts[side, min(2 * y + 1, counts.shape[1] - 1)]
+            upper = unsigned(2 * y)
+            lower = unsigned(min(2 * y + 1, height - 1))
             for x in range(width):
-                line[x] = upper[x] * upper_counts[x] + lower[x] * lower_counts[x]
-                count_line[x] = upper_counts[x] + lower_counts[x]
-            _bin_row(space, SIDE_MEANS + side, y, line)
-            _bin_row(space, SIDE_COUNTS + side, y, count_line)
-            row = space.origin + y * space.stride
-            sums = floats[(SIDE_MEANS + side) * space.plane + row :]
-            binned_counts = floats[(SIDE_COUNTS + side) * space.plane + row :]
-            for x in range(space.width):
-                sums[x] /= max(binned_counts[x], float32(LEAST_COUNT))
+                line[x] = frames[frame, upper, x] + frames[frame, lower, x]
+            _bin_row(space, row_start(space, PHOTON_SUM, frame, y), line)
+        for side in range(counts.shape[1]):
+            mean = means[frame, side]
+            count = counts[frame, side]
+            for y in range(top, bottom):
+                upper = unsigned(2 * y)
+                lower = unsigned(min(2 * y + 1, height - 1))
+                upper_counts = unsigned(min(2 * y, last_count))
+                lower_counts = unsigned(min(2 * y + 1, last_count))
+                for x in range(width):
+                    above = count[upper_counts, x]
+                    below = count[lower_counts, x]
+                    line[x] = mean[upper, x] * above + mean[lower, x] * below
+                    count_line[x] = above + below
+                sums = row_start(space, SIDE_MEANS + side, frame, y)
+                binned_counts = row_start(space, SIDE_COUNTS + side, frame, y)
+                _bin_row(space, sums, line)
+                _bin_row(space, binned_counts, count_line)
+                for x in range(space.width):
+                    least = max(floats[unsigned(binned_counts + x)], float32(LEAST_COUNT))
+                    floats[unsigned(sums + x)] /= least
 
 
 @kernel
@@ -242,7 +251,7 @@ def _activate(space: Workspace, ring: int, start: int, stop: int) -> None:
 @kernel
 def _blend(
     space: Workspace,
-    frame: Floats,
+    frames: Floats,
     means: Floats,
     counts: Floats,
     pooled: Floats,
@@ -251,32 +260,36 @@ def _blend(
     bottom: int,
 ) -> None:
     """Pool rows top..bottom at full resolution, through the enlarged gates."""
-    width = frame.shape[1]
+    width = frames.shape[2]
     blend, gates = pyramid.row_buffers(width)
-    weights = np.empty(width, float32)
-    for y in range(top, bottom):
-        photons = pooled[y]
-        squared_weights = relative_variance[y]
-        for x in range(width):
-            photons[x] = frame[y, x]
-            weights[x] = 1
-            squared_weights[x] = 1
-        near_row, far_row = pyramid.neighbours(y, space.height)
-        for side in range(len(means)):
-            count = counts[side, min(y, counts.shape[1] - 1)]
-            origin = (GATES + side) * space.plane + space.origin
-            near = origin + near_row * space.stride
-            far = origin + far_row * space.stride
-            pyramid.enlarge_row(space.floats, near, far, space.width, blend, gates)
-            mean = means[side, y]
-            for x in range(width):
-                weight = gates[x] * count[x]
-                photons[x] += weight * mean[x]
-                squared_weights[x] += weight * gates[x]
-                weights[x] += weight
-        for x in range(width):
-            photons[x] /= weights[x]
-            squared_weights[x] /= weights[x] * weights[x]
+    photons, weights, squared_weights = np.empty((3, BLENDED_ROWS, width), float32)
+    for frame in range(len(frames)):
+        for first in range(top, bottom, BLENDED_ROWS):
+            rows = min(BLENDED_ROWS, bottom - first)
+            photons.fill(0)
+            weights.fill(1)
+            squared_weights.fill(1)
+            for side in range(counts.shape[1]):
+                mean = means[frame, side]
+                count = counts[frame, side]
+                for row in range(rows):
+                    y = first + row
+                    near_row, far_row = pyramid.neighbours(y, space.height)
+                    near = row_start(space, GATES + side, frame, near_row)
+                    far = row_start(space, GATES + side, frame, far_row)
+                    pyramid.enlarge_row(space.floats, near, far, space.width, blend, gates)
+                    count_row = unsigned(min(y, len(count) - 1))
+                    for x in range(width):
+                        weight = gates[x] * count[count_row, x]
+                        photons[row, x] += weight * mean[unsigned(y), x]
+                        squared_weights[row, x] += weight * gates[x]
+                        weights[row, x] += weight
+            for row in range(rows):
+                at = unsigned(first + row)
+                for x in range(width):
+                    share = float32(1) / weights[row, x]
+                    pooled[frame, at, x] = (frames[frame, at, x] + photons[row, x]) * share
+                    relative_variance[frame, at, x] = squared_weights[row, x] * share * share
 
 
 class FusedPooling:
@@ -287,41 +300,45 @@ class FusedPooling:
 
     def __call__(self, frames: Tensor, rings: Rings) -> tuple[Tensor, Tensor]:
         """As `Pooling.forward`. Each core takes whole frames where there are several."""
-        pooled, relative_variance = np.empty((2, *frames.shape), float32)
+        count, _, height, width = frames.shape
+        planes = np.ascontiguousarray(frames.numpy()[:, 0])
+        pooled, relative_variance = np.empty((2, *planes.shape), float32)
 
-        def pool(index: int) -> None:
-            frame = np.ascontiguousarray(frames.numpy()[index, 0])
-            means = np.ascontiguousarray(rings.means.numpy()[index])
-            counts = rings.counts[index].expand(-1, -1, frame.shape[1]).contiguous().numpy()
-            self._pool(frame, means, counts, pooled[index, 0], relative_variance[index, 0])
+        def pool(group: slice) -> None:
+            means = np.ascontiguousarray(rings.means.numpy()[group])
+            counts = rings.counts.numpy()[group]
+            self._pool(planes[group], means, counts, pooled[group], relative_variance[group])
 
-        parallel(pool, range(len(frames)))
-        return torch.from_numpy(pooled), torch.from_numpy(relative_variance)
+        in_groups(pool, count, MOST_GROUP_PIXELS // (height * width))
+        return torch.from_numpy(pooled[:, None]), torch.from_numpy(relative_variance[:, None])
 
     def _pool(
         self,
-        frame: Floats,
+        frames: Floats,
         means: Floats,
         counts: Floats,
         pooled: Floats,
         relative_variance: Floats,
     ) -> None:
-        sides = len(counts)
-        while sides and not counts[sides - SIDES : sides].any():
+        sides = counts.shape[1]
+        while sides and not counts[:, sides - SIDES : sides].any():
             sides -= SIDES
         if not sides:
-            pooled[:] = frame
+            pooled[:] = frames
             relative_variance[:] = 1
             return
-        means = means[:sides]  # the empty rings beyond cost nothing
-        height, width = (math.ceil(side / 2) for side in frame.shape)
-        space = workspace("pooling", height, width, PLANES)
-        in_bands(partial(_bin, space, frame, means, counts), height, BAND_ROWS)
+        counts = counts[:, :sides]  # the empty rings beyond cost nothing
+        if counts.shape[3] == 1:
+            counts = counts.repeat(frames.shape[2], 3)
+        counts = np.ascontiguousarray(counts)
+        height, width = (math.ceil(side / 2) for side in frames.shape[1:])
+        space = workspace("pooling", (len(frames), height, width), PLANES)
+        in_bands(partial(_bin, space, frames, means, counts), height, BAND_ROWS)
         in_bands(partial(_start, space), space.length, LIGHT_BAND_PIXELS)
         for ring in range(sides // SIDES):
             in_bands(partial(_update_sums, space, ring), space.length, LIGHT_BAND_PIXELS)
             in_bands(partial(_features, space, ring), space.length, HEAVY_BAND_PIXELS)
             self._network.run(space, INPUTS)
             in_bands(partial(_activate, space, ring), space.length, LIGHT_BAND_PIXELS)
-        blend = partial(_blend, space, frame, means, counts, pooled, relative_variance)
-        in_bands(blend, len(frame), BAND_ROWS)
+        blend = partial(_blend, space, frames, means, counts, pooled, relative_variance)
+        in_bands(blend, frames.shape[1], BAND_ROWS)

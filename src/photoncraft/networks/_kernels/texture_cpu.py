@@ -1,4 +1,4 @@
-"""`Texture.forward` on the CPU, for one frame and without gradients."""
+"""`Texture.forward` on the CPU, without gradients."""
 
 from functools import partial
 
@@ -78,21 +78,24 @@ def _coarse_step(fine: tuple[_HaarStep, ...]) -> _HaarStep:
 
 @kernel
 def _measure_blocks(
-    frame: Floats, relative_variance: Floats, out: Floats, top: int, bottom: int
+    frames: Floats, relative_variance: Floats, out: Floats, top: int, bottom: int
 ) -> None:
-    """Fill rows top..bottom of `out` (measure, row, column)."""
-    for row in range(top, bottom):
-        for column in range(out.shape[2]):
-            fine = _quarters(frame, row, column)
-            for band in range(1, 4):
-                total = fine[0][band] + fine[1][band] + fine[2][band] + fine[3][band]
-                out[band - 1, row, column] = total * float32(1 / 16)
-            mean, across, down, diagonal = _coarse_step(fine)
-            out[COARSE_STRAIGHT, row, column] = (across + down) * float32(1 / 2)
-            out[COARSE_DIAGONAL, row, column] = diagonal
-            out[MEAN, row, column] = mean
-            variances = _quarters(relative_variance, row, column)
-            out[RELATIVE_VARIANCE, row, column] = _coarse_step(variances)[0]
+    """Fill rows top..bottom of `out` (measure, frame, row, column)."""
+    for index in range(len(frames)):
+        frame = frames[index]
+        variance = relative_variance[index]
+        for row in range(top, bottom):
+            for column in range(out.shape[3]):
+                fine = _quarters(frame, row, column)
+                for band in range(1, 4):
+                    total = fine[0][band] + fine[1][band] + fine[2][band] + fine[3][band]
+                    out[band - 1, index, row, column] = total * float32(1 / 16)
+                mean, across, down, diagonal = _coarse_step(fine)
+                out[COARSE_STRAIGHT, index, row, column] = (across + down) * float32(1 / 2)
+                out[COARSE_DIAGONAL, index, row, column] = diagonal
+                out[MEAN, index, row, column] = mean
+                variances = _quarters(variance, row, column)
+                out[RELATIVE_VARIANCE, index, row, column] = _coarse_step(variances)[0]
 
 
 @kernel
@@ -100,14 +103,18 @@ def _scale_blocks(
     factors: Floats, relative_variance: Floats, out: Floats, top: int, bottom: int
 ) -> None:
     """Multiply the pixels in rows of blocks top..bottom by their block's factor for each scale."""
-    line = np.empty(relative_variance.shape[1], float32)
-    for scale in range(len(factors)):
-        for row in range(top, bottom):
-            for x in range(len(line)):
-                line[x] = factors[scale, row, unsigned(x) // unsigned(BLOCK_SIDE)]
-            for y in range(BLOCK_SIDE * row, BLOCK_SIDE * (row + 1)):
-                for x in range(len(line)):
-                    out[scale, unsigned(y), x] = relative_variance[unsigned(y), x] * line[x]
+    frames, scales, _, width = out.shape
+    line = np.empty(width, float32)
+    for frame in range(frames):
+        variance = relative_variance[frame]
+        for scale in range(scales):
+            scaled = out[frame, scale]
+            for row in range(top, bottom):
+                for x in range(width):
+                    line[x] = factors[scale, frame, row, unsigned(x) // unsigned(BLOCK_SIDE)]
+                for y in range(BLOCK_SIDE * row, BLOCK_SIDE * (row + 1)):
+                    for x in range(width):
+                        scaled[unsigned(y), x] = variance[unsigned(y), x] * line[x]
 
 
 class FusedTexture:
@@ -117,19 +124,21 @@ class FusedTexture:
         self._network = PackedNetwork.of_dilated(texture)
         self._scales = texture.last.out_channels
 
-    def run(self, frame: Floats, relative_variance: Floats) -> Floats:
-        """The relative variance to assume, (scales, Y, X). The frame's sides are whole blocks."""
-        rows, columns = (side // BLOCK_SIDE for side in frame.shape)
-        blocks = np.empty((RELATIVE_VARIANCE + 1, rows, columns), float32)
-        in_bands(partial(_measure_blocks, frame, relative_variance, blocks), rows, BAND_ROWS)
+    def run(self, frames: Floats, relative_variance: Floats) -> Floats:
+        """The relative variance to assume, (frame, scale, Y, X). The sides are whole blocks."""
+        count, height, width = frames.shape
+        rows = height // BLOCK_SIDE
+        blocks = np.empty((RELATIVE_VARIANCE + 1, count, rows, width // BLOCK_SIDE), float32)
+        in_bands(partial(_measure_blocks, frames, relative_variance, blocks), rows, BAND_ROWS)
         *powers, mean, block_variance = blocks
-        features = block_features(powers, mean, ndimage.uniform_filter(mean, 3), block_variance)
+        surroundings = ndimage.uniform_filter(mean, 3, axes=(1, 2))
+        features = block_features(powers, mean, surroundings, block_variance)
 
-        space = workspace("texture", rows, columns, INPUTS + LANES)
+        space = workspace("texture", mean.shape, INPUTS + LANES)
         space.view(INPUTS, FEATURE_COUNT)[:] = features
         self._network.run(space, INPUTS)
 
         factors = variance_factor(space.view(OUTPUTS, self._scales))
-        out = np.empty((len(factors), *frame.shape), float32)
+        out = np.empty((count, self._scales, height, width), float32)
         in_bands(partial(_scale_blocks, factors, relative_variance, out), rows, BAND_ROWS)
         return out
