@@ -51,6 +51,18 @@ def gather_evidence(
     weights = upload(weights, frames.device)
     covers = torch.tensordot(weights, inside, 1)
     templates = torch.tensordot(weights, frames, 1)
+    return evidence_against(frames, inside, templates, covers, binning, nodes)
+
+
+def evidence_against(
+    frames: Tensor,
+    inside: Tensor,
+    templates: Tensor,
+    covers: Tensor,
+    binning: int,
+    nodes: tuple[int, int],
+) -> Evidence:
+    """As `gather_evidence`, with each frame's weighted sums of `frames` and of `inside` at hand."""
     node_sums = evidence_cpu.node_sums if frames.is_cpu else plain_node_sums
     sums = node_sums(frames, inside, templates, covers, SPACING // binning, nodes).cpu()
     pull, scatter, slope, shape, brightening, power, residual, area = sums.split(

@@ -55,8 +55,8 @@ def _detail(counts: Tensor) -> Tensor:
     return detail.nan_to_num_().clamp_(-MOST_DETAIL, MOST_DETAIL)
 
 
-def register(pyramid: Pyramid, nodes: tuple[int, int], is_causal: bool) -> Registration:
-    """Measure the motion of some frames.
+def register(pyramid: Pyramid, nodes: tuple[int, int]) -> Registration:
+    """Measure the motion of some frames, each with the help of all the others.
 
     Parameters
     ----------
@@ -64,16 +64,12 @@ def register(pyramid: Pyramid, nodes: tuple[int, int], is_causal: bool) -> Regis
         The frames' detail. A blank frame's is zero.
     nodes : (int, int)
         The grid of the fields.
-    is_causal : bool
-        Whether a frame's motion may depend only on it and the frames before.
     """
     coarsest = max(pyramid)
     shifts, scenes = search_shifts(pyramid[coarsest])
-    has_moved = _totals(shifts.norm(dim=1) > SMALLEST_START, is_causal) > 0
-    shifts = shifts * has_moved[:, None]
-    if not is_causal:  # the template then lies where most frames overlap it
-        for scene in scenes.unique():
-            shifts[scenes == scene] -= shifts[scenes == scene].median(dim=0).values
+    shifts = shifts * (shifts.norm(dim=1) > SMALLEST_START).any()
+    for scene in scenes.unique():  # the template then lies where most frames overlap it
+        shifts[scenes == scene] -= shifts[scenes == scene].median(dim=0).values
     fields = (coarsest * shifts)[..., None, None].expand(-1, -1, *nodes)
     earlier = fields
     for (binning, detail), most_steps in zip(pyramid.items(), MOST_STEPS, strict=True):
@@ -81,17 +77,15 @@ def register(pyramid: Pyramid, nodes: tuple[int, int], is_causal: bool) -> Regis
             # Deformation is judged only once the shifts are about right.
             is_rigid = binning == coarsest and step == 0
             if step == 0 or fields.any() or earlier.any():  # else the evidence is as it was
-                moved, inside = _moved(detail, fields, binning)
+                moved, inside = in_template(detail, fields, binning)
                 likeness = _likeness(moved, inside)
-                weights = _template_weights(likeness, scenes, is_causal)
+                weights = _template_weights(likeness, scenes)
                 evidence = gather_evidence(moved, inside, weights, binning, nodes)
             earlier = fields
-            fields = infer_motion(evidence, fields, weights, scenes, is_causal, is_rigid)
-            # Stopping at a small change would let later frames decide for earlier ones.
-            tolerance = 0 if is_causal else CONVERGED * binning
-            if not is_rigid and (fields - earlier).square().mean().sqrt() <= tolerance:
+            fields = infer_motion(evidence, fields, weights, scenes, is_rigid)
+            if not is_rigid and (fields - earlier).square().mean().sqrt() <= CONVERGED * binning:
                 break
-    return Registration(joined(fields, scenes), _is_steady(likeness, scenes, is_causal))
+    return Registration(joined(fields, scenes), _is_steady(likeness, scenes))
 
 
 def joined(fields: Tensor, scenes: Tensor) -> Tensor:
@@ -105,7 +99,7 @@ def joined(fields: Tensor, scenes: Tensor) -> Tensor:
     return fields
 
 
-def _moved(detail: Tensor, fields: Tensor, binning: int) -> tuple[Tensor, Tensor]:
+def in_template(detail: Tensor, fields: Tensor, binning: int) -> tuple[Tensor, Tensor]:
     """The frames in the template's place, and where they have data. Elsewhere they are zero."""
     if not fields.any():
         return detail, detail.new_ones(()).expand_as(detail[:, :1])
@@ -122,33 +116,27 @@ def _likeness(frames: Tensor, inside: Tensor) -> Tensor:
     return (products / overlaps.clamp(min=0.1)).cpu().double()
 
 
-def _template_weights(likeness: Tensor, scenes: Tensor, is_causal: bool) -> Tensor:
+def _template_weights(likeness: Tensor, scenes: Tensor) -> Tensor:
     """(frame, frame): each frame's template, with the memory that predicts frames best."""
     count = len(scenes)
     lags = _lags(count)
-    is_allowed = (scenes[:, None] == scenes) & (lags > 0 if is_causal else lags != 0)
+    is_allowed = (scenes[:, None] == scenes) & (lags != 0)
     falling = torch.exp(-lags.abs() / torch.tensor(MEMORIES).view(-1, 1, 1))
     weights = F.normalize(falling.where(is_allowed & (falling > FAINTEST_WEIGHT), 0), p=1, dim=2)
     # The squared distance of frame and template, less the frame's own power.
     errors = (weights.double() @ likeness * (weights - 2 * torch.eye(count))).sum(2)
-    return weights[_totals(errors, is_causal).argmin(0), torch.arange(count)]
+    return weights[errors.sum(1).argmin()]
 
 
-def _is_steady(likeness: Tensor, scenes: Tensor, is_causal: bool) -> Tensor:
+def _is_steady(likeness: Tensor, scenes: Tensor) -> Tensor:
     lags = _lags(len(scenes))
     means = []
     for nearest, farthest in (NEAR_LAGS, FAR_LAGS):
         pairs = (scenes[:, None] == scenes) & (lags >= nearest) & (lags <= farthest)
-        total = _totals((likeness * pairs).sum(1), is_causal)
-        means.append(total / _totals(pairs.sum(1), is_causal).clamp(min=1))
+        means.append((likeness * pairs).sum() / pairs.sum().clamp(min=1))
     near, far = means
-    return (near > 0) & (far > STEADY_LIKENESS * near)
+    return ((near > 0) & (far > STEADY_LIKENESS * near)).expand(len(scenes))
 
 
 def _lags(count: int) -> Tensor:
     return torch.arange(count)[:, None] - torch.arange(count)
-
-
-def _totals(values: Tensor, is_causal: bool) -> Tensor:
-    """For each frame along the last axis, the sum over the frames that it may know of."""
-    return values.cumsum(-1) if is_causal else values.sum(-1, keepdim=True).expand_as(values)

@@ -39,43 +39,65 @@ class Track(NamedTuple):
     scenes: Tensor  # (frame,): the index of that first frame
 
 
-class _Match(NamedTuple):
+class Match(NamedTuple):
+    """Where a frame lies in a scene."""
+
     shift: Tensor
     strength: float  # in standard deviations of what unrelated frames would give
 
 
 @dataclass
-class _Scene:
+class Scene:
+    """The frames between two cuts."""
+
     first: int
     template: Tensor  # a spectrum, in the place of the first frame
     shift: Tensor  # of its latest frame
     strength: float = 0.0  # the running mean of its frames' matches
 
-    def accepts(self, match: _Match) -> bool:
+    def accepts(self, match: Match) -> bool:
+        """Whether a frame that matches so well shows this scene."""
         threshold = CUT_FRACTION * self.strength
         return threshold < CLEAR_MATCH or match.strength > threshold
 
 
+class Search:
+    """Takes one frame after another. Each is `locate`d, and then `join`s the scene it shows."""
+
+    def __init__(self, shape: torch.Size) -> None:
+        # A scene that a dark frame or a flash interrupted, and the present one.
+        self.recent: list[Scene] = []
+        self._correlator = _Correlator(shape)
+
+    def locate(self, time: int, spectrum: Tensor) -> tuple[Scene, Match | None]:
+        """The scene that a frame shows. With no match, the frame has started a new one."""
+        filtered = spectrum * self._correlator.filter
+        for scene in self.recent:
+            match = self._correlator.match(filtered, scene)
+            if scene.accepts(match):
+                return scene, match
+        scene = Scene(time, filtered, torch.zeros(2))
+        self.recent = [*self.recent[:1], scene]
+        return scene, None
+
+    def join(self, scene: Scene, spectrum: Tensor, match: Match) -> None:
+        """Add a frame to its scene's running mean."""
+        decay = min(max(1 - match.strength / AMPLE_MATCH, LEAST_DECAY), MOST_DECAY)
+        moved = self._correlator.undo(spectrum * self._correlator.filter, match.shift)
+        scene.template = decay * scene.template + moved
+        scene.shift = match.shift
+        scene.strength += (match.strength - scene.strength) / 2
+        self.recent = [scene]
+
+
 def search_shifts(detail: Tensor) -> Track:
     """Track frames (frame, channel, Y, X) whose noise has a variance of 1. Blank ones are zero."""
-    correlator = _Correlator(detail.shape[2:])
-    origin = torch.zeros(2)
+    search = Search(detail.shape[2:])
     track = Track(torch.zeros(len(detail), 2), torch.arange(len(detail)))
-    recent: list[_Scene] = []  # a scene that a dark frame or a flash interrupted, and the present
     for time, spectrum in _spectra(detail):
-        spectrum *= correlator.filter
-        for scene in recent:
-            match = correlator.match(spectrum, scene)
-            if scene.accepts(match):
-                decay = min(max(1 - match.strength / AMPLE_MATCH, LEAST_DECAY), MOST_DECAY)
-                scene.template = decay * scene.template + correlator.undo(spectrum, match.shift)
-                scene.shift = match.shift
-                scene.strength += (match.strength - scene.strength) / 2
-                recent = [scene]
-                break
-        else:
-            scene = _Scene(time, spectrum, origin)
-            recent = [*recent[:1], scene]
+        scene, match = search.locate(time, spectrum)
+        if match is not None:
+            search.join(scene, spectrum, match)
         track.shifts[time] = scene.shift
         track.scenes[time] = scene.first
     return track
@@ -84,13 +106,13 @@ def search_shifts(detail: Tensor) -> Track:
 def _spectra(detail: Tensor) -> Iterable[tuple[int, Tensor]]:
     """The index and spectrum, on the host, of each frame that is not blank."""
     if detail.is_cpu:  # one at a time, which stays in the cache
-        return ((time, _spectrum(frame)) for time, frame in enumerate(detail) if frame.any())
-    spectra = _spectrum(detail).cpu()
+        return ((time, spectrum_of(frame)) for time, frame in enumerate(detail) if frame.any())
+    spectra = spectrum_of(detail).cpu()
     has_data = detail.flatten(1).any(1).tolist()
     return ((time, spectrum) for time, spectrum in enumerate(spectra) if has_data[time])
 
 
-def _spectrum(detail: Tensor) -> Tensor:
+def spectrum_of(detail: Tensor) -> Tensor:
     """With the contrast evened out, so that the background outvotes one bright object."""
     power = window_means(detail.square(), CONTRAST_WINDOW)
     return torch.fft.rfft2(detail / power.clamp(min=1).sqrt())
@@ -119,7 +141,7 @@ class _Correlator:
         across = torch.exp(2j * math.pi * self.column_frequencies * shift[1])
         return spectrum * down * across
 
-    def match(self, spectrum: Tensor, scene: _Scene) -> _Match:
+    def match(self, spectrum: Tensor, scene: Scene) -> Match:
         """Where the frame lies: with the last one, unless it clearly matches elsewhere."""
         product = (self.undo(spectrum, scene.shift) * scene.template.conj()).sum(0)
         correlation = torch.fft.irfft2(product, self.shape)
@@ -131,10 +153,10 @@ class _Correlator:
         # Objects that are elsewhere in each frame match by chance more often than noise does.
         clutter = correlation[::2, ::2].abs().median() / MEDIAN_OF_NORMAL
         if strength < CLEAR_MATCH or correlation[row, column] < CLEAR_MATCH * clutter:
-            return _Match(scene.shift, strength)
+            return Match(scene.shift, strength)
         move = torch.stack([self.row_moves[row, 0], self.column_moves[column]])
         fractions = _vertex(correlation[:, column], row), _vertex(correlation[row], column)
-        return _Match(scene.shift + move + torch.stack(fractions), strength)
+        return Match(scene.shift + move + torch.stack(fractions), strength)
 
 
 def _vertex(line: Tensor, index: int) -> Tensor:

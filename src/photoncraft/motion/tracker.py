@@ -66,6 +66,37 @@ class BlockMotion(NamedTuple):
         return self.registration.fields.mean((2, 3)).numpy()
 
 
+class Track:
+    """The whole-frame shifts of consecutive frames, from the first of them."""
+
+    def __init__(self, start: int = 0) -> None:
+        self.start = start  # the frame of the first of `shifts`
+        self.shifts = np.zeros((0, 2))
+
+    @property
+    def stop(self) -> int:
+        """The frame after the last."""
+        return self.start + len(self.shifts)
+
+    def extend(self, motion: BlockMotion) -> None:
+        """Go on through a block. It has its own template, and the frames before it tie it on."""
+        first = motion.times.start
+        block = first + MARGIN if first else 0
+        shifts = motion.shifts()[: block + BLOCK - first]
+        if self.start <= first < block:
+            known = self.shifts[first - self.start : block - self.start]
+            offset = np.median(known - shifts[: block - first], axis=0)
+        else:
+            offset = -shifts[self.start - first]
+        self.shifts = np.concatenate([self.shifts, shifts[self.stop - first :] + offset])
+
+    def trim(self) -> None:
+        """Keep only what extending needs."""
+        dropped = max(len(self.shifts) - BLOCK - MARGIN, 0)
+        self.start += dropped
+        self.shifts = self.shifts[dropped:]
+
+
 class MotionTracker:
     """Measures one sample's motion when it is asked for, from all of its channels.
 
@@ -77,29 +108,21 @@ class MotionTracker:
         The number of frames, and of the rows and columns that `read` gives.
     lag : int
         Only frames a multiple of this apart are compared, as only those are pooled.
-    is_causal : bool
-        Whether a frame's motion may depend only on it and the frames before.
     device : torch.device
         Where the frames are compared. If a block does not fit there, the CPU takes over.
     """
 
     def __init__(
-        self,
-        read: PhotonReader,
-        shape: Sequence[int],
-        lag: int,
-        is_causal: bool,
-        device: torch.device,
+        self, read: PhotonReader, shape: Sequence[int], lag: int, device: torch.device
     ) -> None:
         self.length = shape[0]
         self._read = read
         self._frame_shape = shape[1:]
         self._lag = lag
-        self._is_causal = is_causal
         self._device = device
         self._blocks: dict[range, BlockMotion] = {}
         self._details: dict[int, Pyramid | None] = {}  # of the frames that the next block shares
-        self._track = np.zeros((0, 2))  # the shifts so far, from the first frame
+        self._track = Track()
         self._lock = threading.RLock()
 
     def is_known(self, time: int) -> bool:
@@ -114,16 +137,22 @@ class MotionTracker:
             self._blocks[window] = motion
             if len(self._blocks) > KEPT_BLOCKS:
                 del self._blocks[next(iter(self._blocks))]
-            if len(self._track) == time // BLOCK * BLOCK:
-                self._extend_track(motion)
+            if self._track.stop == time // BLOCK * BLOCK:
+                self._track.extend(motion)
         return motion
+
+    def block(self, time: int) -> BlockMotion:
+        """As `around`, with every frame of the block."""
+        return self.around(min(time // BLOCK * BLOCK + BLOCK, self.length) - 1)
 
     def tracking(self, stop: int) -> Task[np.ndarray]:
         """The whole-frame shifts (frame, 2) of the frames before `stop`, from the first frame."""
-        while len(self._track) < stop:
-            yield Progress("Measuring the motion", len(self._track), stop)
-            self.around(min(len(self._track), stop - 1))
-        return self._track[:stop]
+        while self._track.stop < stop:
+            yield Progress("Measuring the motion", self._track.stop, stop)
+            with self._lock:
+                last = min(self._track.stop // BLOCK * BLOCK + BLOCK, stop) - 1
+                self._track.extend(self.around(last))
+        return self._track.shifts[:stop]
 
     def release_frames(self) -> None:
         """Free what is kept only to make the next block quicker."""
@@ -131,19 +160,7 @@ class MotionTracker:
 
     def _window(self, time: int) -> range:
         start = time // BLOCK * BLOCK
-        stop = start + BLOCK + (0 if self._is_causal else MARGIN)
-        return range(max(start - MARGIN, 0), min(stop, self.length))
-
-    def _extend_track(self, motion: BlockMotion) -> None:
-        """Each block has its own template. The frames that it shares with the last tie them."""
-        known = len(self._track)
-        shared = known - motion.times.start
-        shifts = motion.shifts()
-        if shared:
-            offset = np.median(self._track[-shared:] - shifts[:shared], axis=0)
-        else:
-            offset = -shifts[0]
-        self._track = np.concatenate([self._track, shifts[shared : shared + BLOCK] + offset])
+        return range(max(start - MARGIN, 0), min(start + BLOCK + MARGIN, self.length))
 
     def _measure(self, window: range) -> BlockMotion:
         try:
@@ -165,7 +182,7 @@ class MotionTracker:
             return [None] * len(window)
         known = self._details
         details = {time: known[time] if time in known else self._detail(time) for time in window}
-        next_start = window.stop - (MARGIN if self._is_causal else 2 * MARGIN)
+        next_start = window.stop - 2 * MARGIN
         is_last = window.stop == self.length and window.start > 0
         self._details = {} if is_last else {t: details[t] for t in window if t >= next_start}
         return list(details.values())
@@ -182,7 +199,7 @@ class MotionTracker:
             for phase in range(min(self._lag, count)):
                 own = slice(phase, None, self._lag)
                 part = {binning: detail[own] for binning, detail in pyramid.items()}
-                fields[own], is_steady[own] = register(part, nodes, self._is_causal)
+                fields[own], is_steady[own] = register(part, nodes)
         phases = torch.arange(count) % self._lag
         return Registration(joined(fields, phases), is_steady)
 

@@ -9,6 +9,7 @@ import torch
 
 from photoncraft.data.regions import WHOLE, Region, widened
 from photoncraft.data.stack import Movie
+from photoncraft.motion.causal_tracker import CausalTracker
 from photoncraft.motion.tracker import MotionTracker
 from photoncraft.noise.photons import PhotonConversion, PreparedFrame
 from photoncraft.settings import Pool
@@ -77,4 +78,6 @@ def track_motion(
 
     shape = (len(channels[0].movie), *channels[0].plane_shape)
     lag = max(channel.conversion.lag for channel in channels)
-    return MotionTracker(read, shape, lag, is_causal, device)
+    if is_causal:
+        return CausalTracker(read, shape, lag)
+    return MotionTracker(read, shape, lag, device)
