@@ -10,6 +10,7 @@ nav:
   - Installing: install.md
   - Denoising: denoising.md
   - Samples that move: motion.md
+  - While the microscope runs: live.md
   - The noise model: noise.md
   - Cameras: cameras.md
   - Retraining: retraining.md

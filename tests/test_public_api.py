@@ -19,6 +19,8 @@ PUBLIC = [getattr(pc, name) for name in pc.__all__] + [
     pc.NoiseModel.from_datasheet,
     pc.NoiseModel.save,
     pc.NoiseModel.variance,
+    pc.Stream.add,
+    pc.Stream.push,
 ]
 
 

@@ -3,6 +3,7 @@ from .errors import GuessedAxesWarning as GuessedAxesWarning
 from .errors import InputError as InputError
 from .inference.api import denoise as denoise
 from .inference.denoiser import Denoiser as Denoiser
+from .inference.stream import Stream as Stream
 from .io.reading import read as read
 from .io.reading import read_all as read_all
 from .io.writing import write as write

@@ -24,10 +24,11 @@ from photoncraft.inference.engines import Engines
 from photoncraft.inference.lazy_results import DenoisedArray, FrameArray
 from photoncraft.inference.runner import Runner
 from photoncraft.inference.stabilising import stabilised
+from photoncraft.motion.tracker import MotionTracker
 from photoncraft.networks.catalogue import load_model
 from photoncraft.noise.model import NoiseModel, noise_difference
 from photoncraft.progress import Progress, Task, finish
-from photoncraft.sensor.detector import Detector, characterise
+from photoncraft.sensor.detector import Detector, characterise, sees_only_the_start
 from photoncraft.settings import DEFAULT_MODEL, DenoiseSettings, Noise, Pool
 
 if TYPE_CHECKING:
@@ -127,9 +128,9 @@ class Denoiser:
 
     def with_settings(self, settings: DenoiseSettings) -> Self:
         """The same stack, axes and detector under other settings. Measured motion is kept."""
-        other = self.from_settings(
-            self.stack, replace(settings, axes=self.layout.axes), self.detector
-        )
+        settings = replace(settings, axes=self.layout.axes)
+        is_same_survey = sees_only_the_start(settings) == sees_only_the_start(self.settings)
+        other = self.from_settings(self.stack, settings, self.detector if is_same_survey else None)
         if other._engines.trackers == self._engines.trackers:
             other._engines.trackers = self._engines.trackers
         return other
@@ -246,9 +247,7 @@ class Denoiser:
         """Whether `frame` would first have to measure motion, which takes many frames' time."""
         if not self._engines.is_aligned:
             return False
-        return not self._engines.trackers.of(self.movie_at(position)).is_known(
-            self.time_at(position)
-        )
+        return not self.tracker(self.movie_at(position)).is_known(self.time_at(position))
 
     def shifts(self, position: Sequence[int] | None = None) -> np.ndarray:
         """Measure how far the sample has moved in each frame, as a whole.
@@ -277,9 +276,13 @@ class Denoiser:
         movie = next(self.movies()) if position is None else self._checked_movie_at(position)
         return finish(self.tracking(movie))
 
+    def tracker(self, movie: Movie) -> MotionTracker:
+        """What measures the motion of the sample that a movie shows."""
+        return self._engines.trackers.of(movie)
+
     def tracking(self, movie: Movie, stop: int | None = None) -> Task[np.ndarray]:
         """The `shifts` of a movie's frames before `stop`, with progress."""
-        track = yield from self._engines.trackers.of(movie).tracking(stop or len(movie))
+        track = yield from self.tracker(movie).tracking(stop or len(movie))
         return track * self.period(movie)
 
     def period(self, movie: Movie) -> int:
@@ -291,7 +294,7 @@ class Denoiser:
         if self.layout.pooled_axis is None or not self._engines.is_aligned:
             return ""
         movie = self.movie_at(position)
-        motion = self._engines.trackers.of(movie).around(self.time_at(position))
+        motion = self.tracker(movie).block(self.time_at(position))
         return descriptions.motion_sentence(motion.registration.fields.numpy() * self.period(movie))
 
     def pooling_sentence(self) -> str:

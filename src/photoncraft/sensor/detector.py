@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from photoncraft.data.axes import Layout
+from photoncraft.data.lazy import LazyArray, full_key, plane_keys
 from photoncraft.data.stack import Stack
 from photoncraft.noise.model import NoiseModel, common_noise
 from photoncraft.noise.photons import PhotonConversion
@@ -86,6 +87,9 @@ class Detector:
 
 def characterise(stack: Stack, layout: Layout, settings: DenoiseSettings) -> Detector:
     """Take what the settings' `noise` and `dark` say, and measure the rest."""
+    if sees_only_the_start(settings):
+        stack = _at_time(stack, layout, first_lit_time(stack, layout) or 0)
+        layout = replace(layout, shape=stack.shape)
     dark = None if settings.dark is None else pattern_for(settings.dark, layout)
     full_scale = np.iinfo(stack.dtype).max if stack.dtype.kind in "iu" else None
     if dark is not None:
@@ -93,3 +97,41 @@ def characterise(stack: Stack, layout: Layout, settings: DenoiseSettings) -> Det
     noise, findings = survey(stack, layout, settings.noise, seeks_pattern=dark is None)
     is_corrected = dark is not None or any(found.adds_anything for found in findings)
     return Detector(tuple(noise), dark, tuple(findings), full_scale if is_corrected else None)
+
+
+def sees_only_the_start(settings: DenoiseSettings) -> bool:
+    """Whether no result may depend on later frames, not even through the detector."""
+    return settings.pool == "past" and settings.noise is not None
+
+
+def is_lit(values: np.ndarray) -> bool:
+    """Whether there is more than one value, gaps aside."""
+    return bool(values.size and np.fmax.reduce(values, None) > np.fmin.reduce(values, None))
+
+
+def first_lit_time(stack: Stack, layout: Layout) -> int | None:
+    """The first time point at which some plane is not blank."""
+    axis = _time_axis(layout)
+    for time in range(layout.length(axis)):
+        frame = _at_time(stack, layout, time)
+        if any(is_lit(frame[key]) for key in plane_keys(frame.shape, layout.image)):
+            return time
+    return None
+
+
+def _time_axis(layout: Layout) -> int | None:
+    return layout.find("T") if "T" in layout.axes else layout.pooled_axis
+
+
+def _at_time(stack: Stack, layout: Layout, time: int) -> Stack:
+    """One time point, lazily and with all the axes."""
+    axis = _time_axis(layout)
+    if axis is None:
+        return stack
+
+    def fetch(index: tuple[int, ...]) -> np.ndarray:
+        key = full_key(index, layout.image)
+        return stack[(*key[:axis], time, *key[axis + 1 :])]
+
+    shape = (*layout.shape[:axis], 1, *layout.shape[axis + 1 :])
+    return replace(stack, data=LazyArray(shape, stack.dtype, layout.image, fetch))
