@@ -29,6 +29,10 @@ MOST_STEPS = 4  # at each scale
 # A step errs by about a fifth of itself. It is the last if that is under the noise, or negligible.
 SMALL_SCORE = 4**2  # the squared step, in standard errors
 SMALL_STEP = 0.03  # binned pixels, root mean square
+RIGID = 1e-3  # pixels of deformation, root mean square: rounding alone
+# Seeking deformation is half of the work. Until some is found, not every frame is asked.
+FIRST_FRAMES = 8
+DEFORMATION_EVERY = 4
 DECAYS = torch.exp(-1 / torch.tensor(MEMORIES, dtype=torch.float32))
 
 Value = TypeVar("Value", Tensor, np.ndarray)
@@ -69,6 +73,8 @@ class _Scene:
 
     def __init__(self, pyramid: Pyramid, last: Tensor) -> None:
         self.origin = last.mean((2, 3), keepdim=True)
+        self._count = 0
+        self._deforms = False
         still = torch.zeros_like(last)
         self._coarse, self._fine = (_Scale(*level, still) for level in pyramid.items())
 
@@ -81,7 +87,10 @@ class _Scene:
         coarse, fine = pyramid.values()
         usual = self._fine.usual_field
         start = usual + (shift.view(1, 2, 1, 1) - usual.mean((2, 3), keepdim=True))
-        field, is_final = self._fine.step(fine, start)
+        self._count += 1
+        seeks_deformation = self._count <= FIRST_FRAMES or self._count % DEFORMATION_EVERY == 0
+        self._deforms |= _deformation(usual) > RIGID
+        field, is_final = self._fine.step(fine, start, not (self._deforms or seeks_deformation))
         if _size(field - start) > FINE_REACH * self._fine.binning:
             field = self._coarse.converge(coarse, field, FINE_REACH / 4)
             is_final = False
@@ -135,7 +144,7 @@ class _Scale:
         """Step on until nothing is left, or a step is under so many binned pixels."""
         for _ in range(MOST_STEPS):
             earlier = field
-            is_rigid = not tolerance and _deformation(field - self.usual_field) < 1e-3
+            is_rigid = not tolerance and _deformation(field - self.usual_field) < RIGID
             field, is_final = self.step(detail, field, is_rigid)
             if is_final or _size(field - earlier) < tolerance * self.binning:
                 break
