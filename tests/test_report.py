@@ -61,7 +61,11 @@ def test_maps_traces_and_summaries_come_from_one_pass(tmp_path, streamed):
         np.testing.assert_allclose(written[3, :, :, 1].T, expected[0], atol=1e-3)
     table = np.loadtxt(tmp_path / "cells_traces_channel2.csv", delimiter=",", skiprows=1)
     assert table[:, 1] == pytest.approx(denoiser.stack[..., 1].mean((1, 2)))
-    assert len(list(tmp_path.iterdir())) == 4
+    relative = np.loadtxt(tmp_path / "cells_dff_channel2.csv", delimiter=",", skiprows=1)
+    resting = np.percentile(table[:, 2], 20)
+    wanted = (table[:, 1:] - resting) / (resting - denoiser.noise[1].offset)
+    assert relative[:, 1:] == pytest.approx(wanted, abs=1e-4)
+    assert len(list(tmp_path.iterdir())) == 6
 
 
 def test_an_existing_file_is_refused_before_any_work(tmp_path, streamed):

@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from photoncraft.checks.findings import Summary
 from photoncraft.checks.maps import KINDS, maps_of, unstabilised
 from photoncraft.checks.summary import Examination, channel_movies
-from photoncraft.checks.traces import Tracer, labelled_regions
+from photoncraft.checks.traces import Tracer, dark_level, labelled_regions
 from photoncraft.files import check_writable
 from photoncraft.inference.denoiser import Denoiser
 from photoncraft.io.writing import writing
@@ -26,7 +27,8 @@ def checking(
     """Summarise the middle movie of each channel, by its title.
 
     With a `prefix`, write PREFIX_removed.tif and PREFIX_pooled.tif of the whole stack and, with
-    `labels` too, PREFIX_traces_channelN.csv. Labels are on the first frame, and follow the sample.
+    `labels` too, PREFIX_traces_channelN.csv in counts and PREFIX_dff_channelN.csv as dF/F. Labels
+    are on the first frame, and follow the sample.
     """
     denoiser = unstabilised(denoiser)
     examinations = {
@@ -47,16 +49,17 @@ def _exporting(
     labels: np.ndarray | None,
     overwrite: bool,
 ) -> Task[None]:
-    tracers: dict[Path, Tracer] = {}
+    tracers: dict[tuple[Path, Path], Tracer] = {}
     if labels is not None:
         for number, examination in enumerate(examinations, 1):
             movie = examination.movie
             regions = labelled_regions(labels, movie.frame_shape)
             shifts = (yield from denoiser.tracking(movie)) if denoiser.settings.align else None
-            path = Path(f"{prefix}_traces_channel{number}.csv")
-            tracers[path] = Tracer(movie, regions, shifts=shifts)
+            counts = Path(f"{prefix}_traces_channel{number}.csv")
+            relative = Path(f"{prefix}_dff_channel{number}.csv")
+            tracers[counts, relative] = Tracer(movie, regions, shifts=shifts)
     paths = {kind: Path(f"{prefix}_{kind}.tif") for kind in KINDS}
-    for path in (*tracers, *paths.values()):
+    for path in chain(*tracers, paths.values()):
         check_writable(path, overwrite=overwrite, inputs=denoiser.sources)
     with ExitStack() as scratch:
         # A writer pulls its own frames, so the maps wait for it on disk.
@@ -78,5 +81,7 @@ def _exporting(
             stack = denoiser.result(maps[kind])
             stack = replace(stack, record=stack.record | {"shows": kind})
             yield from writing(path, stack, axes=stack.axes, overwrite=overwrite)
-    for path, tracer in tracers.items():
-        tracer.traces().save(path, overwrite=overwrite)
+    for (counts, relative), tracer in tracers.items():
+        traces = tracer.traces(dark_level(denoiser, tracer.movie))
+        traces.save(counts, overwrite=overwrite)
+        traces.relative().save(relative, overwrite=overwrite)
