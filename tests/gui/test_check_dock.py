@@ -270,3 +270,19 @@ def test_a_part_is_measured_where_it_lies(stabilise):
     removed = finish(subject.mapping(4, "removed"))[0, :, :60]
     difference = (noisy - unmoved)[4, 1, :, moved : 60 + moved]
     assert np.corrcoef(removed.ravel(), difference.ravel())[0, 1] > 0.9
+
+
+@pytest.mark.slow
+def test_the_wipe_passes_from_the_preview_to_the_result(
+    viewer, composite_file, open_dock, until, run
+):
+    viewer.open(composite_file, plugin="napari-photoncraft")
+    denoising = open_dock("Denoise")
+    dock = open_dock("Check")
+    until(lambda: dock.state.subject)
+    dock.look.shows["wipe"].value = True
+    until(lambda: dock.look.wipe.layer)
+    result = run(denoising)
+    until(lambda: viewer.layers[-1].name == WIPE)
+    assert viewer.layers[-3:-1] == result
+    assert dock.look.shows["wipe"].value

@@ -150,7 +150,7 @@ def test_settings_and_models_are_remembered_visibly_until_the_defaults_are_asked
 
     panel = open_dock("Denoise").settings
     assert (panel.model.box.value, panel.strength.value) == (tmp_path / "scope.safetensors", 1.5)
-    assert panel.remembered.text() == "Remembered settings: model, strength."
+    assert panel.remembered.text() == "Not at the default: model, strength."
     assert open_dock("Denoise").state.settings.noise is None
     panel.defaults.native.click()
     assert (panel.model.box.value, panel.strength.value) == ("trdpd", 1)

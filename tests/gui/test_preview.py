@@ -128,3 +128,15 @@ def test_a_reopened_dock_leaves_one_preview(viewer, raw, open_dock, until):
         viewer.window.remove_dock_widget(dock)
     assert list(viewer.layers) == [raw]
     assert raw.visible
+
+
+def test_16_bit_rgb_has_a_thumbnail_in_its_colours(viewer, open_dock, until, run):
+    light = 20 * blobs()[..., None] * [3, 1, 0.2]
+    noisy = (100 * counted(np.stack([light] * 5))).astype("u2")
+    viewer.add_image(noisy, rgb=True, contrast_limits=(0, 9000), axis_labels="TYX")
+    wanted = 255 * (noisy / 9000).clip(0, 1).mean((0, 1, 2))
+    dock = open_dock("Denoise")
+    until(lambda: dock.preview.is_current)
+    thumbnails = [viewer.layers["Preview"].thumbnail, run(dock)[0].thumbnail]
+    for thumbnail in thumbnails:
+        assert thumbnail[..., :3].mean((0, 1)) == pytest.approx(wanted, rel=0.15)

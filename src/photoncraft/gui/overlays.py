@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 
-from napari.components import ViewerModel
+import numpy as np
+from napari.components import Dims, ViewerModel
 from napari.layers import Image, Layer
+from napari.utils.events import Event
 
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.layer_data import Arguments
@@ -42,10 +46,25 @@ def add_overlay(viewer: ViewerModel, layer: Layer) -> None:
     """Add a layer that is never offered as an input, and does not take the selection."""
     selected = list(viewer.layers.selection)
     session_of(viewer).overlays.add(layer)
+    if isinstance(layer, Image) and layer.rgb and layer.dtype != np.uint8:
+        layer.events.thumbnail.connect(partial(_scale_thumbnail, viewer.dims))
     # Unheard, or napari would swap its layer controls there and back.
     with viewer.layers.selection.events.blocker_all():
         insert_layer(viewer, layer)
         viewer.layers.selection = selected
+
+
+def _scale_thumbnail(dims: Dims, event: Event) -> None:
+    """napari ignores the contrast limits of float RGB, so a thumbnail of counts would be white."""
+    layer = event.source
+    *sliders, rows, columns, _ = layer.data.shape
+    position = layer.world_to_data(dims.point)[: len(sliders)].round()
+    index = position.clip(0, np.subtract(sliders, 1)).astype(int).tolist()
+    step = math.ceil(max(rows, columns) / len(layer.thumbnail))
+    colours = np.asarray(layer.data[tuple(index)])[::step, ::step, :3]
+    shades = np.interp(np.nan_to_num(colours), layer.contrast_limits, (0, 1)) ** layer.gamma
+    with layer.events.thumbnail.blocker():
+        layer.thumbnail = np.dstack([shades, np.full(shades.shape[:2], layer.opacity)])
 
 
 def remove_overlay(viewer: ViewerModel, layer: Layer | None) -> None:

@@ -12,7 +12,7 @@ from photoncraft.gui.docks.check.summary_panel import SummaryPanel
 from photoncraft.gui.docks.check.trace_panel import TracePanel
 from photoncraft.gui.docks.check.versions import show_version
 from photoncraft.gui.state import Provenance
-from photoncraft.gui.widgets.controls import form, row, show_text, text
+from photoncraft.gui.widgets.controls import form, show_text, text
 from photoncraft.gui.widgets.dock import Dock
 from photoncraft.gui.widgets.result_pairing import ResultPairing
 from photoncraft.gui.workers import Worker
@@ -45,8 +45,9 @@ class CheckDock(Dock):
         self.look = LookPanel(self, self.state)
         self.summary = SummaryPanel(self, self.state, self.checking)
         self.traces = TracePanel(self, self.state, self.tracing, self.tracking)
-        choice = form({"Result": row(self.result, self.channel)})
-        self.lay_out(choice, self.status, self.look, self.summary, self.traces)
+        self._channel_row = form({"Channel": self.channel})
+        choice = form({"Result": self.result})
+        self.lay_out(choice, self._channel_row, self.status, self.look, self.summary, self.traces)
         self.result.changed.connect(self._result_picked)
         self.channel.changed.connect(self.state.choose_channel)
         self.pairing.status_changed.connect(self._pairing_changed)
@@ -85,7 +86,7 @@ class CheckDock(Dock):
                 box.reset_choices()
                 if value is not None:
                     box.value = value
-        self.channel.native.setVisible(len(self.state.channels) > 1)
+        self._channel_row.setVisible(len(self.state.channels) > 1)
         subject = self.state.subject
         self.traces.setHidden(subject is not None and len(subject.movie) == 1)  # a still
         self._show_status()

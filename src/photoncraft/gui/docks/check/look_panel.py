@@ -13,7 +13,7 @@ from photoncraft.gui.docks.check.corner_labels import CornerLabels
 from photoncraft.gui.docks.check.raw_picture import Look, painting
 from photoncraft.gui.docks.check.state import CheckState
 from photoncraft.gui.docks.check.subject import Subject
-from photoncraft.gui.docks.check.versions import show_version, shown_alone
+from photoncraft.gui.docks.check.versions import is_being_replaced, show_version, shown_alone
 from photoncraft.gui.docks.check.wipe import Wipe, can_wipe
 from photoncraft.gui.overlays import PLACEMENT
 from photoncraft.gui.state import LOOK, Provenance
@@ -136,6 +136,7 @@ class LookPanel(QWidget):
         self._dock.soon(self._refresh)
 
     def _refresh(self) -> None:
+        session = self._dock.session
         subject = self._state.subject
         is_flat = subject is not None and can_wipe(self._dock.viewer, subject.provenance)
         for box in self.shows.values():
@@ -144,6 +145,8 @@ class LookPanel(QWidget):
         self.slider.enabled = self.kind == WIPE
         if self.kind is None:
             return
+        if subject is not None and is_flat and is_being_replaced(session, subject.provenance):
+            return  # the tick stays, for the new result
         if subject is None or not is_flat or self._is_wipe_spoiled(subject.provenance):
             self.untick()
             return

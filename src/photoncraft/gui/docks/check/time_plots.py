@@ -32,6 +32,7 @@ class TimePlot(Plot):
         super().__init__("Frame", y_title, height, tooltip)
         self._theme = "dark"
         self._interval = 1.0
+        self.is_time_named = True  # of plots over each other, only in the lowest
         self.getAxis("left").setWidth(AXIS_WIDTH)
         self.marker = pg.InfiniteLine(movable=True)
         self.marker.setCursor(Qt.CursorShape.SizeHorCursor)
@@ -42,6 +43,7 @@ class TimePlot(Plot):
         """Take a napari theme's colours."""
         self._theme = theme
         super().use_theme(theme)
+        self.getAxis("bottom").showLabel(self.is_time_named)
         _, ink = theme_colours(theme)
         self.marker.setPen(ink, style=Qt.PenStyle.DashLine)
 
@@ -99,7 +101,7 @@ class TracePlot(TimePlot):
             band = (-row, filled - row)
             self._plot_row(times, np.interp(raw, span, band), RAW_COLOUR)
             self.curves.append(self._plot_row(times, np.interp(denoised, span, band), colours[row]))
-            name = pg.TextItem(traces.names[row], colours[row], anchor=(0, 0.5))
+            name = pg.TextItem(traces.names[row], colours[row], anchor=(0, 0.75))
             name.setPos(times[0], filled - row)
             self.addItem(name, ignoreBounds=True)
             ticks += [(np.interp(tick, span, band), f"{tick:g}") for tick in _ticks(span, count)]

@@ -135,6 +135,7 @@ class TracePanel(QWidget):
         state = self._state
         traces = state.traces
         frames = range(1) if state.subject is None else state.subject.frames
+        self.plot.is_time_named = state.shifts is None
         if traces is None:
             self.plot.show_nothing(frames, state.seconds_per_frame)
         else:
@@ -143,7 +144,6 @@ class TracePanel(QWidget):
         if state.shifts is not None:
             self.motion.show_shifts(state.shifts, frames, state.seconds_per_frame)
         self.motion.setVisible(state.shifts is not None)
-        self.plot.getAxis("bottom").showLabel(state.shifts is None)  # the lowest plot names time
         self.export.enabled = traces is not None
         show_text(self.caption, self._caption())
         self._mark()

@@ -12,6 +12,13 @@ def shown_alone(session: Session, provenance: Provenance) -> bool:
     return bool(visible) and all(layer in own for layer in visible)
 
 
+def is_being_replaced(session: Session, provenance: Provenance) -> bool:
+    """Whether a newer result, whose layers come one by one, has begun to take its place."""
+    known = [layer for result in session.results for layer in result.denoised.values()]
+    shown = [layer for layer in _versions(session, provenance) if layer.visible]
+    return any(layer not in known and layer not in provenance.denoised for layer in shown)
+
+
 def show_version(session: Session, provenance: Provenance, is_raw: bool) -> None:
     """Show only a result, or only its raw layers. A channel that is switched off stays off."""
     is_all_hidden = not any(layer.visible for layer in _versions(session, provenance))

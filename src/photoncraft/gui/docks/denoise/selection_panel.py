@@ -43,8 +43,9 @@ class SelectionPanel(QWidget):
         self.draw = button("Draw", "Drag a rectangle on the image.", self._draw)
         self.draw.max_width = 60
         self.channels: list[QCheckBox] = []
-        self._channel_row = QWidget()
-        self._channel_layout = QFlowLayout(self._channel_row)
+        ticks = QWidget()
+        self._channel_row = form({"Channels": ticks})
+        self._channel_layout = QFlowLayout(ticks)
         self._channel_layout.setContentsMargins(0, 0, 0, 0)
         until = QLabel("to")
         until.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)

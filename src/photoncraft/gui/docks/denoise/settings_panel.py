@@ -1,4 +1,4 @@
-"""The model and its settings, with a line on those that are remembered."""
+"""The model and its settings, with a line on those that are not at their defaults."""
 
 from dataclasses import replace
 from functools import partial
@@ -88,7 +88,7 @@ class SettingsPanel(QWidget):
         set_quietly(self.stabilise, settings.stabilise)
         set_quietly(self.output_type, self._state.output_type)
         changed = list(dict.fromkeys(LABELS[name].lower() for name in self._state.changed_names()))
-        words = f"Remembered settings: {', '.join(changed)}." if changed else ""
+        words = f"Not at the default: {', '.join(changed)}." if changed else ""
         self.remembered.setText(words)
         has_camera = settings.noise is not None or settings.dark is not None
         self.defaults.enabled = bool(changed) or has_camera

@@ -3,8 +3,7 @@
 from magicgui import widgets
 from napari.layers import Layer
 from napari.utils.events import Event
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QSpinBox, QWidget
+from qtpy.QtWidgets import QSpinBox, QVBoxLayout, QWidget
 
 from photoncraft.gui.composite import Composite
 from photoncraft.gui.docks.retrain.state import RetrainState
@@ -78,10 +77,11 @@ class MatchingPanel(QWidget):
             "Burst length": self.burst,
             "Pairs": self.count,
         }
-        parts = (text(INTRODUCTION), self.images, form(fields), self.find_matches)
+        heading = text("Time-lapses to learn from", bold=True)
+        parts = (text(INTRODUCTION), heading, self.images, form(fields), self.find_matches)
         layout = column(*parts, holder=self).layout()
-        assert layout is not None
-        layout.setAlignment(Qt.AlignmentFlag.AlignTop)
+        assert isinstance(layout, QVBoxLayout)
+        layout.addStretch(1)
         state.matches_changed.connect(self._show_automatic)
         dock.follow_layers(self._layers_changed)
         self._offer_images(dock.viewer.layers.selection.active)
