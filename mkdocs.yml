@@ -7,6 +7,7 @@ validation:
 nav:
   - Tutorial: index.md
   - The docks: docks.md
+  - Calcium imaging: calcium.md
   - Installing: install.md
   - Denoising: denoising.md
   - Samples that move: motion.md
@@ -18,6 +19,7 @@ nav:
   - Files: files.md
   - Batches, watching and clusters: batch.md
   - Reference: reference.md
+  - Glossary: glossary.md
   - Models: models.md
   - Methods: methods.md
   - Benchmarks: benchmarks.md
