@@ -25,7 +25,7 @@ def use_cores():
 
 def test_workers_keep_torch_on_one_core_and_leave_other_threads_alone(use_cores):
     use_cores(5)
-    assert threads.on_one_core(torch.get_num_threads).result() == 1
+    assert threads.parallel(lambda _: torch.get_num_threads(), range(2)) == [1, 1]
     seen = [torch.get_num_threads()]
     new = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
     new.start()
@@ -43,6 +43,16 @@ def test_cores_that_take_frames_apart_give_what_one_core_does(axes, use_cores, m
     alone = pc.denoise(noisy, axes=axes, noise=COUNTS, device="cpu")
     use_cores(3)
     assert np.allclose(pc.denoise(noisy, axes=axes, noise=COUNTS, device="cpu"), alone, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_plane_of_a_volume_streams_past_a_run_on_several_cores(use_cores):
+    noisy = rng().poisson(9 * rng(1).random((16, 16)), (110, 2, 16, 16))
+    denoiser = pc.Denoiser(noisy, axes="TZYX", noise=COUNTS, device="cpu")
+    use_cores(2)
+    streamed = list(denoiser.engine(next(denoiser.movies())).stream(range(110)))
+    for time in (0, 56, 86):
+        assert np.allclose(streamed[time].values, denoiser.frame((time, 0, 0, 0)).values, atol=1e-3)
 
 
 def test_a_core_s_error_reaches_the_caller(use_cores, monkeypatch):

@@ -2,8 +2,9 @@
 
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -50,9 +51,26 @@ def _pool(size: int) -> ThreadPoolExecutor:
     return pool
 
 
-def on_one_core(work: Callable[[], Result]) -> Future[Result]:
-    """Start work that takes no lock and reads no stack, as soon as a core is free."""
-    return _pool(workers()).submit(work)
+def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:
+    """Map on all cores, while this thread makes the next item and uses the last result.
+
+    One more item than there are cores is in hand at a time. Like all work for the cores, `function`
+    may take no lock and read no stack.
+    """
+    cores = workers()
+    if cores == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(_pool(cores).submit(function, item))
+            if len(pending) > cores:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        wait([future for future in pending if not future.cancel()])
 
 
 def parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -4,7 +4,6 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, wait
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoncraft.compiled.threads import on_one_core, workers
+from photoncraft.compiled.threads import overlapped, workers
 from photoncraft.data.regions import WHOLE, Region
 from photoncraft.device_thread import on_device
 from photoncraft.inference.prefetch import ReadAhead
@@ -96,17 +95,11 @@ class Engine:
         """Each core takes frames through all stages, and so never waits for another."""
         share = min(self._share, math.ceil(len(times) / self._cores))
         working_region = self._reader.working_region(region)
-        pending: deque[Future[list[Denoised]]] = deque()
-        try:
-            for start in range(0, len(times), share):
-                job = self._job(times[start : start + share], working_region, read)
-                pending.append(on_one_core(partial(self._run, job, region)))
-                if len(pending) > self._cores:
-                    yield from pending.popleft().result()
-            while pending:
-                yield from pending.popleft().result()
-        finally:
-            wait([future for future in pending if not future.cancel()])
+        batches = (times[start : start + share] for start in range(0, len(times), share))
+        jobs = (self._job(batch, working_region, read) for batch in batches)
+        with closing(overlapped(partial(self._run, region), jobs)) as results:
+            for frames in results:
+                yield from frames
 
     def _stream_batches(self, times: range, region: Region, read: Read) -> Generator[Denoised]:
         pending: deque[_PendingBatch] = deque()
@@ -128,7 +121,7 @@ class Engine:
             lambda: run(buffer.photons(times), rings, region, along_depth=along_depth),
         )
 
-    def _run(self, job: Job, region: Region) -> list[Denoised]:
+    def _run(self, region: Region, job: Job) -> list[Denoised]:
         return self._restored(job.frames, region, *job.estimate())
 
     def _launch(self, times: range, region: Region, read: Read) -> _PendingBatch:

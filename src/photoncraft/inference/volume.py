@@ -3,9 +3,12 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
 
 import torch
 
+from photoncraft.compiled.threads import parallel, workers
 from photoncraft.data.regions import Region
 from photoncraft.device_thread import on_device
 from photoncraft.inference.engine import Engine, Job
@@ -13,6 +16,7 @@ from photoncraft.inference.recent import Recent
 from photoncraft.inference.runner import Runner
 from photoncraft.motion.tracker import MotionTracker
 from photoncraft.networks.estimator import Estimate
+from photoncraft.temporal.buffer import FrameBuffer
 from photoncraft.temporal.neighbourhood import Neighbourhood, Read
 from photoncraft.temporal.reader import FrameReader
 from photoncraft.temporal.rings import REACH, Rings, RingSource
@@ -26,6 +30,7 @@ SHORTEST_RUN = 4
 MEMORY = 2**30  # bytes. If that is too little, one plane's frames are held at a time
 BLANK_VARIANCE = 1e6  # relative. It leaves a blank frame out of its neighbours
 
+Result = TypeVar("Result")
 Plane = tuple[FrameReader, MotionTracker | None]
 
 
@@ -63,49 +68,81 @@ class Volume:
             (plane, device), lambda: Neighbourhood(*self.plane_at(plane), self.run_length, device)
         )
 
-    def pooled(self, plane: int, time: int) -> Estimate:
-        """One frame, pooled along time and then through the same gates along depth."""
-        centre = self._pooled_in_time(plane, time)
+    def estimate(self, plane: int, times: range, region: Region) -> Estimate:
+        """Pool some frames along time, then by the same gates along depth, and denoise them."""
         distances = range(1, DEPTH_REACH + 1)
-        others = [plane + sign * distance for distance in distances for sign in (-1, 1)]
-        neighbours = [
-            self._pooled_in_time(other, time) if 0 <= other < self.depth else None
-            for other in others
+        planes = [plane, *(plane + sign * distance for distance in distances for sign in (-1, 1))]
+        pooled = [
+            self._pooled_in_time(other, times) if 0 <= other < self.depth else {}
+            for other in planes
         ]
-        return on_device(centre.photons.device, self._pooled_in_depth, centre, neighbours)
+
+        def run(part: range, buffer: FrameBuffer, rings: RingSource) -> Estimate:
+            centre, *neighbours = (
+                _joined([by_time[time] for time in part]) if by_time else None for by_time in pooled
+            )
+            assert centre is not None
+            both = self._pooled_in_depth(centre, neighbours)
+            return self.runner.pipeline.run(buffer.photons(part), rings, region, both)
+
+        parts = self._in_parts(run, plane, times)
+        return on_device(self.runner.device.torch, _joined, parts)
+
+    def _in_parts(
+        self, work: Callable[[range, FrameBuffer, RingSource], Result], plane: int, times: range
+    ) -> list[Result]:
+        """Give each core, or the GPU, some of these frames with their rings."""
+        near = self.neighbourhood(plane)
+        device = near.buffer.device
+        size = math.ceil(len(times) / workers()) if device.type == "cpu" else len(times)
+        parts = [times[start : start + size] for start in range(0, len(times), size)]
+        covered = [(part, near.buffer, near.cover(part)) for part in parts]
+        if near.tracker:
+            near.tracker.release_frames()  # or they would add up over the planes
+        return parallel(lambda arguments: on_device(device, work, *arguments), covered)
 
     def _pooled_in_depth(self, centre: Estimate, neighbours: list[Estimate | None]) -> Estimate:
-        _, colours, height, width = centre.photons.shape
-        means = centre.photons.new_zeros(colours, len(neighbours), height, width)
+        count, colours, height, width = centre.photons.shape
+        means = centre.photons.new_zeros(count * colours, len(neighbours), height, width)
         counts = torch.zeros_like(means)
         # Divided by its relative variance, a pooled plane is again as noisy as Poisson counts.
         unit = centre.relative_variance
         for side, neighbour in enumerate(neighbours):
             if neighbour is not None:
                 photons, relative_variance = neighbour
-                means[:, side] = (photons / unit)[0]
-                counts[:, side] = (unit / relative_variance)[0]
+                means[:, side] = (photons / unit).flatten(0, 1)
+                counts[:, side] = (unit / relative_variance).flatten(0, 1)
         rings = Rings(means, counts)
         photons, relative_variance = self.runner.pipeline.pool(centre.photons / unit, rings.within)
         return Estimate(photons * unit, relative_variance * unit)
 
-    def _pooled_in_time(self, plane: int, time: int) -> Estimate:
-        def pool() -> Estimate:
-            near = self.neighbourhood(plane)
-            rings = near.cover(range(time, time + 1))
-            if near.tracker:
-                near.tracker.release_frames()  # or they would add up over the planes
-            return on_device(near.buffer.device, self._pool_frame, near, time, rings)
+    def _pooled_in_time(self, plane: int, times: range) -> dict[int, Estimate]:
+        def pool(part: range, buffer: FrameBuffer, rings: RingSource) -> dict[int, Estimate]:
+            pooled = self.runner.pipeline.pool(buffer.photons(part), rings)
+            by_time = {}
+            for index, time in enumerate(part):
+                # Copies, which neither the buffer can replace nor keep the others in memory.
+                by_time[time] = Estimate(*(values[index, None].clone() for values in pooled))
+                if not buffer.is_usable(time):
+                    by_time[time].relative_variance.fill_(BLANK_VARIANCE)
+            return by_time
 
-        return self._pooled.get((plane, time, self.runner.device.torch), pool)
+        device = self.runner.device.torch
+        fresh: dict[int, Estimate] = {}
 
-    def _pool_frame(self, near: Neighbourhood, time: int, rings: RingSource) -> Estimate:
-        times = range(time, time + 1)
-        frames = near.buffer.photons(times).clone()
-        pooled = self.runner.pipeline.pool(frames, rings)
-        if near.buffer.frame(time).is_blank:
-            return pooled._replace(relative_variance=torch.full_like(frames, BLANK_VARIANCE))
-        return pooled
+        def made(time: int) -> Estimate:
+            if not fresh:
+                for part in self._in_parts(pool, plane, range(time, times.stop)):
+                    fresh.update(part)
+            return fresh[time]
+
+        return {
+            time: self._pooled.get((plane, time, device), partial(made, time)) for time in times
+        }
+
+
+def _joined(estimates: list[Estimate]) -> Estimate:
+    return Estimate(*map(torch.cat, zip(*estimates, strict=True)))
 
 
 class PlaneEngine(Engine):
@@ -123,15 +160,12 @@ class PlaneEngine(Engine):
     def _to_read(self, times: range) -> range:
         return range(0)  # the volume reads for itself
 
+    def _reset(self) -> None:
+        super()._reset()
+        self._cores = 1  # the volume shares each batch between them itself
+
     def _job(self, times: range, region: Region, read: Read) -> Job:
         with self._volume.lock:
-            each = [self._volume.pooled(self._plane, time) for time in times]
-            near = self._volume.neighbourhood(self._plane)
-            rings = near.cover(times)
-
-            def run() -> Estimate:
-                pooled = Estimate(*map(torch.cat, zip(*each, strict=True)))
-                return self._runner.pipeline.run(near.buffer.photons(times), rings, region, pooled)
-
-            estimate = on_device(self._device, run)
-            return Job([near.buffer.frame(time) for time in times], lambda: estimate)
+            estimate = self._volume.estimate(self._plane, times, region)
+            buffer = self._volume.neighbourhood(self._plane).buffer
+            return Job([buffer.frame(time) for time in times], lambda: estimate)
