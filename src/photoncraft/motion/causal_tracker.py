@@ -85,7 +85,7 @@ class CausalTracker(MotionTracker):
         """The next block's margin is measured along the way, so that no frame waits for it."""
         time = run.stop
         is_large = min(self._frame_shape) >= SMALLEST_SIDE
-        pyramid = self._detail(time) if is_large else None
+        pyramid = self._details_of([time])[time] if is_large else None
         run.add(pyramid)
         following = self._window(run.window.stop)
         if run.window.stop < self.length and time in following:

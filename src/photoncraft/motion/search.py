@@ -2,7 +2,7 @@
 
 Each frame is compared with a running mean of those before it, so the search is causal. It is
 a chain of small decisions, each of which would make the host wait for a GPU. So a GPU only
-transforms the frames, all at once, and the host follows the chain.
+transforms the frames, all at once, and the host follows the chain, in NumPy, whose calls cost less.
 """
 
 import math
@@ -10,11 +10,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy import fft
 from torch import Tensor
 
+from photoncraft.compiled.threads import in_groups
 from photoncraft.motion.smoothing import window_means
 
+VALUES_AT_ONCE = 2**16  # are transformed together on the CPU, and stay in its cache
 FARTHEST_JUMP = 0.4  # of the frame's side, between one frame and the next
 CONTRAST_WINDOW = 3.0  # sigma, in binned pixels
 SMOOTHING = 0.7  # sigma of the correlation's blur, in binned pixels
@@ -51,7 +55,7 @@ class Scene:
     """The frames between two cuts."""
 
     first: int
-    template: Tensor  # a spectrum, in the place of the first frame
+    template: np.ndarray  # a spectrum, in the place of the first frame
     shift: Tensor  # of its latest frame
     strength: float = 0.0  # the running mean of its frames' matches
 
@@ -71,7 +75,7 @@ class Search:
 
     def locate(self, time: int, spectrum: Tensor) -> tuple[Scene, Match | None]:
         """The scene that a frame shows. With no match, the frame has started a new one."""
-        filtered = spectrum * self._correlator.filter
+        filtered = spectrum.numpy() * self._correlator.filter
         for scene in self.recent:
             match = self._correlator.match(filtered, scene)
             if scene.accepts(match):
@@ -83,7 +87,7 @@ class Search:
     def join(self, scene: Scene, spectrum: Tensor, match: Match) -> None:
         """Add a frame to its scene's running mean."""
         decay = min(max(1 - match.strength / AMPLE_MATCH, LEAST_DECAY), MOST_DECAY)
-        moved = self._correlator.undo(spectrum * self._correlator.filter, match.shift)
+        moved = self._correlator.undo(spectrum.numpy() * self._correlator.filter, match.shift)
         scene.template = decay * scene.template + moved
         scene.shift = match.shift
         scene.strength += (match.strength - scene.strength) / 2
@@ -105,9 +109,12 @@ def search_shifts(detail: Tensor) -> Track:
 
 def _spectra(detail: Tensor) -> Iterable[tuple[int, Tensor]]:
     """The index and spectrum, on the host, of each frame that is not blank."""
-    if detail.is_cpu:  # one at a time, which stays in the cache
-        return ((time, spectrum_of(frame)) for time, frame in enumerate(detail) if frame.any())
-    spectra = spectrum_of(detail).cpu()
+    if detail.is_cpu:
+        at_once = VALUES_AT_ONCE // detail[0].numel()
+        groups = in_groups(lambda group: spectrum_of(detail[group]), len(detail), at_once)
+        spectra = [spectrum for group in groups for spectrum in group]
+    else:
+        spectra = list(spectrum_of(detail).cpu())
     has_data = detail.flatten(1).any(1).tolist()
     return ((time, spectrum) for time, spectrum in enumerate(spectra) if has_data[time])
 
@@ -120,48 +127,51 @@ def spectrum_of(detail: Tensor) -> Tensor:
 
 class _Correlator:
     def __init__(self, shape: torch.Size) -> None:
-        self.shape = shape
-        height, width = shape
-        self.row_frequencies = torch.fft.fftfreq(height)[:, None]
-        self.column_frequencies = torch.fft.rfftfreq(width)
+        self.shape = height, width = tuple(shape)
+        self.row_frequencies = fft.fftfreq(height)[:, None]
+        self.column_frequencies = fft.rfftfreq(width)
         squared = self.row_frequencies**2 + self.column_frequencies**2
-        self.filter = torch.exp(-((math.pi * SMOOTHING) ** 2) * squared)
+        self.filter = np.exp(-((math.pi * SMOOTHING) ** 2) * squared, dtype="f4")
         # The move that each place in a circular correlation stands for.
         self.row_moves = self.row_frequencies * height
-        self.column_moves = torch.fft.fftfreq(width) * width
-        distance = torch.hypot(self.row_moves, self.column_moves)
-        is_in_reach = self.row_moves.abs() <= FARTHEST_JUMP * height
-        is_in_reach = is_in_reach & (self.column_moves.abs() <= FARTHEST_JUMP * width)
-        self.margins = (MOVE_MARGIN * (1 + distance.clamp(min=1).log())).where(is_in_reach, 1e9)
+        self.column_moves = fft.fftfreq(width) * width
+        distance = np.hypot(self.row_moves, self.column_moves)
+        is_in_reach = abs(self.row_moves) <= FARTHEST_JUMP * height
+        is_in_reach = is_in_reach & (abs(self.column_moves) <= FARTHEST_JUMP * width)
+        margins = MOVE_MARGIN * (1 + np.log(distance.clip(1)))
+        self.margins = np.where(is_in_reach, margins, 1e9).astype("f4")
         self.margins[0, 0] = 0
 
-    def undo(self, spectrum: Tensor, shift: Tensor) -> Tensor:
+    def undo(self, spectrum: np.ndarray, shift: Tensor) -> np.ndarray:
         """The spectrum of a frame that is moved back by its shift."""
-        down = torch.exp(2j * math.pi * self.row_frequencies * shift[0])
-        across = torch.exp(2j * math.pi * self.column_frequencies * shift[1])
+        rows, columns = shift.tolist()
+        down = np.exp(2j * math.pi * rows * self.row_frequencies).astype("c8")
+        across = np.exp(2j * math.pi * columns * self.column_frequencies).astype("c8")
         return spectrum * down * across
 
-    def match(self, spectrum: Tensor, scene: Scene) -> Match:
+    def match(self, spectrum: np.ndarray, scene: Scene) -> Match:
         """Where the frame lies: with the last one, unless it clearly matches elsewhere."""
         product = (self.undo(spectrum, scene.shift) * scene.template.conj()).sum(0)
-        correlation = torch.fft.irfft2(product, self.shape)
-        best = int((correlation - correlation.std() * self.margins).argmax())
+        correlation = fft.irfft2(product, self.shape)
+        best = int((correlation - correlation.std(ddof=1) * self.margins).argmax())
         row, column = divmod(best, self.shape[1])
+        peak = float(correlation[row, column])
         # A real image's spectrum holds half of its power.
-        chance = torch.view_as_real(scene.template).norm() * math.sqrt(2 / correlation.numel())
-        strength = float(correlation[row, column] / chance)
-        # Objects that are elsewhere in each frame match by chance more often than noise does.
-        clutter = correlation[::2, ::2].abs().median() / MEDIAN_OF_NORMAL
-        if strength < CLEAR_MATCH or correlation[row, column] < CLEAR_MATCH * clutter:
+        power = float(np.square(scene.template.view("f4")).sum())
+        strength = peak / math.sqrt(2 * power / correlation.size) if power else 0.0
+        # Objects that are elsewhere in each frame match by chance more often than noise does, so
+        # the peak must also stand clear of the median.
+        is_low = abs(correlation[::2, ::2]) <= peak * MEDIAN_OF_NORMAL / CLEAR_MATCH
+        if strength < CLEAR_MATCH or 2 * np.count_nonzero(is_low) < is_low.size:
             return Match(scene.shift, strength)
-        move = torch.stack([self.row_moves[row, 0], self.column_moves[column]])
-        fractions = _vertex(correlation[:, column], row), _vertex(correlation[row], column)
-        return Match(scene.shift + move + torch.stack(fractions), strength)
+        down = self.row_moves[row, 0] + _vertex(correlation[:, column], row)
+        across = self.column_moves[column] + _vertex(correlation[row], column)
+        return Match(scene.shift + torch.from_numpy(np.array([down, across], "f4")), strength)
 
 
-def _vertex(line: Tensor, index: int) -> Tensor:
+def _vertex(line: np.ndarray, index: int) -> float:
     """How far from `index` the Gaussian through it and its neighbours peaks."""
-    heights = line[[index - 1, index, (index + 1) % len(line)]]
-    before, peak, after = heights.clamp(min=LOWEST_FLANK * heights[1]).log()
-    curvature = (2 * peak - before - after).clamp(min=1e-9)
-    return ((after - before) / (2 * curvature)).clamp(-1, 1)
+    heights = [line.item(place % len(line)) for place in (index - 1, index, index + 1)]
+    before, peak, after = (math.log(max(height, LOWEST_FLANK * heights[1])) for height in heights)
+    curvature = max(2 * peak - before - after, 1e-9)
+    return min(max((after - before) / (2 * curvature), -1), 1)

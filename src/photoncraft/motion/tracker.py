@@ -8,12 +8,14 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from photoncraft.compiled.threads import overlapped
 from photoncraft.device_thread import on_device
 from photoncraft.devices import is_out_of_memory
 from photoncraft.motion.fields import SPACING, node_shape, relative_to
@@ -28,6 +30,7 @@ SMALLEST_SIDE = 32  # pixels. A smaller frame holds too little to follow
 SMALLEST_BINNED_SIDE = 48  # of the fine scale, unless that takes no binning
 MOST_BINNED_PIXELS = 512**2  # of the fine scale
 MOST_PLANES = 4  # more channels are summed into this many
+PIXELS_AT_ONCE = 512**2  # of small frames, which then share each call
 MOST_STILL = 0.05  # pixels. Resampling for less would only blur
 
 PhotonReader = Callable[[int], np.ndarray | None]  # a frame's (plane, Y, X), or None if blank
@@ -181,7 +184,8 @@ class MotionTracker:
         if min(self._frame_shape) < SMALLEST_SIDE:
             return [None] * len(window)
         known = self._details
-        details = {time: known[time] if time in known else self._detail(time) for time in window}
+        known = known | self._details_of([time for time in window if time not in known])
+        details = {time: known[time] for time in window}
         next_start = window.stop - 2 * MARGIN
         is_last = window.stop == self.length and window.start > 0
         self._details = {} if is_last else {t: details[t] for t in window if t >= next_start}
@@ -203,17 +207,32 @@ class MotionTracker:
         phases = torch.arange(count) % self._lag
         return Registration(joined(fields, phases), is_steady)
 
-    def _detail(self, time: int) -> Pyramid | None:
-        photons = self._read(time)
-        if photons is None:
-            return None
-        if len(photons) > MOST_PLANES:
-            photons = np.stack([part.sum(0) for part in np.array_split(photons, MOST_PLANES)])
-        return on_device(self._device, self._pyramid_of, photons)
+    def _details_of(self, times: list[int]) -> dict[int, Pyramid | None]:
+        """Frames are read here, while other cores or the GPU work on those before them."""
+        size = max(PIXELS_AT_ONCE // math.prod(self._frame_shape), 1)
+        groups = (
+            {time: self._read(time) for time in times[start : start + size]}
+            for start in range(0, len(times), size)
+        )
+        work = partial(on_device, self._device, self._pyramids_of)
+        results = overlapped(work, groups) if self._device.type == "cpu" else map(work, groups)
+        pyramids = {time: pyramid for result in results for time, pyramid in result.items()}
+        return {time: pyramids.get(time) for time in times}
 
-    def _pyramid_of(self, photons: np.ndarray) -> Pyramid:
-        frame = upload(torch.from_numpy(photons)[None], self._device)
-        return pyramid_of(frame, _fine_binning(self._frame_shape))
+    def _pyramids_of(self, frames: dict[int, np.ndarray | None]) -> dict[int, Pyramid]:
+        """Of those that are not blank."""
+        lit = {time: frame for time, frame in frames.items() if frame is not None}
+        if not lit:
+            return {}
+        photons = np.stack(list(lit.values()))
+        if photons.shape[1] > MOST_PLANES:
+            photons = np.stack([part.sum(1) for part in np.array_split(photons, MOST_PLANES, 1)], 1)
+        planes = upload(torch.from_numpy(photons), self._device)
+        pyramid = pyramid_of(planes, _fine_binning(self._frame_shape))
+        return {
+            time: {binning: detail[index, None] for binning, detail in pyramid.items()}
+            for index, time in enumerate(lit)
+        }
 
 
 def _stacked(details: list[Pyramid | None]) -> Pyramid | None:
