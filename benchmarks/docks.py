@@ -27,6 +27,7 @@ CACHE_KERNELS = """
 import numpy as np, photoncraft as pc
 pc.denoise(np.random.default_rng(0).poisson(4, (8, 128, 128)), axes="TYX")
 """
+clock = time.perf_counter
 
 
 def write_movie(path: Path, frames: int, side: int) -> None:
@@ -43,10 +44,10 @@ def write_movie(path: Path, frames: int, side: int) -> None:
 def watch(action: Callable[[], object], is_done: Callable[[], object]) -> tuple[str, ...]:
     """Act, and wait. Give the time, and the longest gap between timer ticks by two clocks."""
     loop = QEventLoop()
-    ticks = [(time.perf_counter(), time.thread_time())]
+    ticks = [(clock(), time.thread_time())]
 
     def tick() -> None:
-        ticks.append((time.perf_counter(), time.thread_time()))
+        ticks.append((clock(), time.thread_time()))
         if len(ticks) == 2:
             action()
         elif is_done():
@@ -73,9 +74,9 @@ def next_frame(viewer: napari.Viewer) -> None:
     viewer.dims.set_current_step(0, viewer.dims.current_step[0] + 1)
 
 
-def hold(step: str, action: Callable[[], object], seconds: float = 1) -> None:
+def hold(step: str, action: Callable[[], object]) -> None:
     """Report a step that is soon over, with the painting that follows it."""
-    _, *holds = watch(action, idle(seconds))
+    _, *holds = watch(action, idle())
     row(step, "", *holds)
 
 
@@ -93,11 +94,11 @@ def napari_alone(viewer: napari.Viewer) -> None:
 
 def denoising(viewer: napari.Viewer) -> None:
     """A user's first minute."""
-    started = time.perf_counter()
+    started = clock()
     _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Denoise")
 
     def so_far(step: str) -> None:
-        row(step, f"{time.perf_counter() - started:.1f} s", "", "")
+        row(step, f"{clock() - started:.1f} s", "", "")
 
     def is_whole() -> bool:
         return dock.preview.is_current
@@ -128,7 +129,11 @@ def checking(viewer: napari.Viewer) -> None:
     watch(lambda: None, idle())
     watch(holder.raise_, lambda: not dock.tracking.is_busy and dock.state.subject)
     ticks = dock.look.shows
-    hold("Check: wipe", ticks["wipe"].native.click, seconds=3)
+
+    def has_line() -> bool:
+        return dock.look.wipe.layer is not None and dock.look.wipe.layer.bounding_box.visible
+
+    row("Check: wipe", *watch(ticks["wipe"].native.click, has_line))
     hold("Check: next frame under the wipe", partial(next_frame, viewer))
     name = ticks["removed"].text
 
@@ -172,7 +177,12 @@ if __name__ == "__main__":
     options = parser(__doc__, needs_data=False)
     options.add_argument("--side", type=int, default=1024)
     options.add_argument("--frames", type=int, default=100)
+    options.add_argument(
+        "--busy", action="store_true", help="count all threads' processor time, not the clock's"
+    )
     arguments = options.parse_args()
+    if arguments.busy:
+        clock = time.process_time
     subprocess.run([sys.executable, "-c", CACHE_KERNELS], check=True)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         movie = Path(scratch) / "movie.tif"
