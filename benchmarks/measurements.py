@@ -100,7 +100,7 @@ def experiments(data: Path | None) -> dict[str, Callable[[Denoise], Figures]]:
 def main() -> None:
     options = parser(__doc__, needs_data=False)
     options.add_argument("--data", type=Path, help="the folder described in docs/benchmarks.md")
-    options.add_argument("--model", default="trdpd", help="such as trdpd-events")
+    options.add_argument("--model", default="trdpd", help="a name or a file")
     arguments = options.parse_args()
     denoise = partial(pc.denoise, axes="TYX", model=pc.load_model(arguments.model))
     methods: dict[str, Denoise] = {

@@ -43,7 +43,7 @@ def test_every_shipped_model_has_a_recipe(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("recipe", "steps"), [("trdpd-events", 50), ("trdpd-5x5-peak8", 90), ("unet", 90)]
+    ("recipe", "steps"), [("trdpd", 50), ("trdpd-5x5-peak8", 90), ("unet", 90)]
 )
 def test_a_short_run_from_scratch_learns(recipe, steps, folder, tmp_path):
     light = 8 * blobs()
@@ -81,8 +81,8 @@ def test_a_refit_needs_a_start_that_pools(folder, start):
 
 @pytest.mark.slow
 def test_training_on_from_a_model_keeps_its_refit(folder):
-    start = pc.load_model("trdpd-events")
-    model = finish(pretraining("trdpd-events", [folder], steps=2, batch=2, start=start))
+    start = pc.load_model("trdpd")
+    model = finish(pretraining("trdpd", [folder], steps=2, batch=2, start=start))
     assert model.weights_hash != start.weights_hash
     assert torch.equal(model.estimator.refit.last.weight, start.estimator.refit.last.weight)
     assert model.card["refit"] == start.card["refit"]

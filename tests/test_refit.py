@@ -7,6 +7,7 @@ from simulation import counted, rng, still_movie
 
 import photoncraft as pc
 from photoncraft.networks.refit import Refit
+from photoncraft.networks.refit_evidence import FITS
 from photoncraft.temporal.rings import Rings
 
 
@@ -36,7 +37,7 @@ def test_an_estimate_that_the_photons_bear_out_is_left_alone(refit, has_rings):
 
 def test_an_open_gate_gives_back_the_lost_light(refit):
     frames, estimate, variance, rings = arguments((64, 64))
-    refit.last.bias.copy_(torch.tensor([-30, -30, 30, 0, 0, 0]))
+    refit.last.bias.copy_(torch.tensor([-30] * FITS + [30, 0, 0, 0, 0]))
     light = refit(frames, estimate, variance, rings).mean().item()
     assert light == pytest.approx(frames.mean().item(), rel=0.01)
 
@@ -102,7 +103,7 @@ def test_only_a_lone_z_stack_goes_without(refit, axes, is_refitted):
 def test_a_region_of_a_refitted_frame_equals_that_part_of_the_whole():
     light = still_movie(5, shape=(420, 64))
     light[2] *= 1.3
-    denoiser = pc.Denoiser(counted(light), axes="TYX", model="trdpd-events")
+    denoiser = pc.Denoiser(counted(light), axes="TYX")
     whole = denoiser.frame((2, 0, 0)).values
     part = denoiser.frame((2, 0, 0), np.s_[301:340, :]).values
     assert np.allclose(part, whole[:, 301:340], atol=0.02)
@@ -110,7 +111,7 @@ def test_a_region_of_a_refitted_frame_equals_that_part_of_the_whole():
 
 @pytest.mark.slow
 def test_retraining_leaves_the_refit_as_it_was(boxed_movie):
-    start = pc.load_model("trdpd-events")
+    start = pc.load_model("trdpd")
     retrained = pc.retrain(boxed_movie[1], model=start, steps=10, count=100)
     assert retrained.weights_hash != start.weights_hash
     for name, values in start.estimator.refit.state_dict().items():

@@ -15,7 +15,6 @@ WEIGHTS = Path(__file__).with_name("weights")
 # The models that the docks list first, with a few words on each.
 EVERYDAY = {
     DEFAULT_MODEL: "TRDPD: fast, pools over time",
-    "trdpd-events": "TRDPD, smaller: keeps faint events better",
     "unet": "U-Net: one frame at a time",
     "dncnn": "DnCNN: one frame at a time, slow",
     "unet-rgb": "U-Net for colour images",
@@ -36,9 +35,9 @@ def load_model(source: "PathLike | Model") -> "Model":
     Parameters
     ----------
     source : str, path or Model
-        A shipped model's name ("trdpd", "trdpd-events", "unet", "dncnn", "unet-rgb", "dncnn-rgb",
-        or one of the paper's such as "trdpd-5x5-peak4"), or a file that `Model.save` wrote in
-        this or any earlier release. A `Model` is returned as it is.
+        A shipped model's name ("trdpd", "unet", "dncnn", "unet-rgb", "dncnn-rgb", or one of the
+        paper's such as "trdpd-5x5-peak4"), or a file that `Model.save` wrote in this or any
+        earlier release. A `Model` is returned as it is.
 
     Returns
     -------

@@ -21,6 +21,7 @@ from photoncraft.training.pretraining.draws import RandomDraws
 
 MOST_CELLS = 45
 NEURITE_POINTS = 90
+VOLTAGE_SHARE = 0.15  # of the scenes: faint spikes of one frame, up or down
 
 
 def neurons(draw: RandomDraws) -> np.ndarray:
@@ -44,10 +45,14 @@ def neurons(draw: RandomDraws) -> np.ndarray:
 
 
 def with_active_patches(draw: RandomDraws, frames: np.ndarray) -> np.ndarray:
-    """Give cell-sized patches of any clip a trace each."""
+    """Give cell-sized patches of any clip a trace each. Some are as sharp as a bleached spot."""
     _, distances = _scatter_cells(draw)
-    patches = expit(8 * (1 - distances[VIEW]))
-    return frames * (1 + np.tensordot(traces(draw, len(patches)), patches, 1)).clip(0)
+    steepness = 60 if draw.sometimes(0.6) else 8
+    patches = expit(steepness * (1 - distances[VIEW]))
+    changes = np.tensordot(traces(draw, len(patches)), patches, 1)
+    # Either the scene itself brightens, or something lights up that was not to be seen.
+    resting = frames if draw.sometimes(0.6) else frames.mean()
+    return (frames + resting * changes).clip(0)
 
 
 def with_active_regions(draw: RandomDraws, frames: np.ndarray, count: int = 6) -> np.ndarray:
@@ -63,6 +68,9 @@ def traces(draw: RandomDraws, count: int) -> np.ndarray:
     # One just after it must be as likely as one on it, or events learn to show early.
     lags = draw.random.choice([-3, -2, -1, 0, 0, 1, 1, 2], count)
     onsets[MIDDLE + lags, np.arange(count)] |= draw.flags(0.3, count)
+    if draw.sometimes(VOLTAGE_SHARE):
+        sign = -1 if draw.sometimes(0.5) else 1
+        return (sign * draw.log_uniform(0.02, 0.4) * onsets).astype("f4")
     heights = draw.log_uniform(0.15, 6) * 10 ** -draw.random.uniform(0, 1.2, onsets.shape)
     slowest_decay = 300 if draw.sometimes(0.25) else 20
     changes = _decaying(onsets * heights, draw.log_uniform(0.25, slowest_decay))

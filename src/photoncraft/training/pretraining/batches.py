@@ -1,7 +1,8 @@
 """Noisy and clean training crops, for each kind of model."""
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from photoncraft.training.pretraining.draws import (
     tensor_like,
 )
 from photoncraft.training.pretraining.images import CropSampler, Folder, reading_images
+from photoncraft.training.pretraining.scenes import faint_objects
 
 POISSON_CROP = 64  # pixels a side
 GAUSSIAN_CROP = 40
@@ -29,6 +31,7 @@ FEWEST_CLIPS = 8
 MOST_CLIPS = 6000  # each is kept in memory, at 0.17 MB
 USES_OF_A_CLIP = 20  # at the least, each time with another crop, light level and detector
 CLIPS_PER_REPORT = 64
+BLURRED_EVENTS = 0.6  # events are mostly imaged by scanning, which smears along the rows
 FRESH_STILLS = 0.7  # the share of stills that are cut straight from the images, not from clips
 
 BatchSource = Callable[[Generator], tuple[Tensor, ...]]  # gives the arguments of a recipe's loss
@@ -81,20 +84,29 @@ def time_lapses(data: DataConfig) -> Task[BatchSource]:
 
 
 def time_lapses_with_events(data: DataConfig) -> Task[BatchSource]:
-    """Batches for the refit: those of `time_lapses`, then windows of events, exposed twice.
+    """Batches for the refit: those of `time_lapses`, then windows of events and of faint objects.
 
-    The events are an `Exposure` whose second half repeats its first with other noise.
+    Each of these two is an `Exposure` whose second half repeats its first with other noise.
     """
     folders = yield from reading_images(data.folders, data.channels)
     draw_mixed = yield from _mixed_batches(folders, data)
-    clips = yield from _simulating_clips(active_clip, folders, data)
+    events = yield from _simulating_clips(active_clip, folders, data)
+    fewer = data._replace(steps=data.steps // 4)
+    objects = yield from _simulating_clips(lambda draw, _: faint_objects(draw), folders, fewer)
+
+    def exposed_twice(clips: CropSampler, count: int, random: Generator) -> Iterator[Tensor]:
+        windows = clips.crops(count, POISSON_CROP, random)
+        noise = generator_on(data.device, random)
+        first = expose(windows, copy.deepcopy(random), noise, BLURRED_EVENTS)
+        second = expose(windows, random, noise, BLURRED_EVENTS)
+        return map(torch.cat, zip(first, second, strict=True))
 
     def draw_batch(random: Generator) -> tuple[Tensor, ...]:
-        windows = clips.crops(data.batch // 2, POISSON_CROP, random)
-        noise = generator_on(data.device, random)
-        first = expose(windows, copy.deepcopy(random), noise)
-        second = expose(windows, random, noise)
-        return *draw_mixed(random), *map(torch.cat, zip(first, second, strict=True))
+        return (
+            *draw_mixed(random),
+            *exposed_twice(events, data.batch // 2, random),
+            *exposed_twice(objects, math.ceil(data.batch / 4), random),
+        )
 
     return draw_batch
 

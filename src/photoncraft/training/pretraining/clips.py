@@ -38,10 +38,10 @@ def random_clip(draw: RandomDraws, folders: list[Folder]) -> np.ndarray:
 
 
 def active_clip(draw: RandomDraws, folders: list[Folder]) -> np.ndarray:
-    """A clip in which nothing moves, so that every change is an event."""
-    if draw.sometimes(0.65):
+    """A clip in which nearly every change is an event."""
+    if draw.sometimes(0.42):
         return _on_background(draw, activity.neurons(draw))
-    frames = _filmed(draw, _random_image(draw, folders), moves=0)
+    frames = _filmed(draw, _random_image(draw, folders), moves=0.15)
     return _on_background(draw, activity.with_active_patches(draw, frames))
 
 

@@ -13,6 +13,7 @@ from photoncraft.training.pretraining.draws import BatchDraws, tensor_like
 
 WINDOW_OFFSETS = [[0], *ring_offsets("both", 1)]
 BRIGHTEST_RING = 30  # relative to the frame, which may be nearly dark
+BLURRED_SHARE = 0.27
 WIDEST_BORDER = 12  # pixels of the farthest ring that alignment brings in from outside the view
 
 
@@ -31,10 +32,13 @@ def window_of(frames: np.ndarray) -> np.ndarray:
     return (window / (window[:3].max() + 1e-3)).clip(0, BRIGHTEST_RING)
 
 
-def expose(windows: Tensor, random: Generator, noise: torch.Generator) -> Exposure:
+def expose(
+    windows: Tensor, random: Generator, noise: torch.Generator, blurred: float = BLURRED_SHARE
+) -> Exposure:
     """Record each window with a detector and a light level of its own. A still has one plane.
 
-    `random` decides the detectors and levels, and `noise` only the noise.
+    `random` decides the detectors and levels, and `noise` only the noise. `blurred` is the share
+    of the detectors whose noise is correlated.
     """
     draw = BatchDraws(random, len(windows))
     is_bright = draw.sometimes(0.15)
@@ -53,9 +57,9 @@ def expose(windows: Tensor, random: Generator, noise: torch.Generator) -> Exposu
     # Calibration turns read noise into an offset, so that the variance equals the mean.
     sharp = torch.cat([means, light / (1 + excess)], 1) + read_noise**2
     sharp *= tensor_like(gain_error, windows)
-    noisy, clean = _with_limited_bandwidth(sharp, draw).chunk(2, 1)
+    noisy, clean = _with_limited_bandwidth(sharp, draw, blurred).chunk(2, 1)
     # After demosaicing or compression, the scene can be sharper than its noise.
-    restored = tensor_like(draw.sometimes(0.35), windows) * (sharp.chunk(2, 1)[1] - clean)
+    restored = tensor_like(draw.sometimes(0.5), windows) * (sharp.chunk(2, 1)[1] - clean)
     noisy = noisy + restored
     clean = clean + restored
     if windows.shape[1] > 1:
@@ -88,9 +92,9 @@ def _frame_counts(draw: BatchDraws) -> np.ndarray:
     return np.concatenate([ring.sum(-1, keepdims=True) for ring in present], 1)
 
 
-def _with_limited_bandwidth(planes: Tensor, draw: BatchDraws) -> Tensor:
+def _with_limited_bandwidth(planes: Tensor, draw: BatchDraws, share: float) -> Tensor:
     """An amplifier blurs along rows, and resampling both ways, signal and noise alike."""
-    along_rows = draw.sometimes(0.27) * draw.uniform(0, 0.33)
+    along_rows = draw.sometimes(share) * draw.uniform(0, 0.33)
     along_columns = draw.sometimes(0.6) * draw.uniform(0.6, 1.1) * along_rows
     planes = _blurred(planes, along_rows, along_columns)
     twice = draw.sometimes(0.3)

@@ -62,7 +62,7 @@ def _refit_recipe() -> PretrainingRecipe:
         return estimator
 
     return PretrainingRecipe(
-        build, batches.time_lapses_with_events, refit_loss, steps=2000, batch=8, rate=5e-3
+        build, batches.time_lapses_with_events, refit_loss, steps=5000, batch=8, rate=6e-3
     )
 
 
@@ -86,8 +86,7 @@ def _blind_recipe(
 
 
 RECIPES = {
-    DEFAULT_MODEL: _pooling_recipe(stages=8, filters=24, steps=14000, batch=6, rate=3e-3),
-    "trdpd-events": _pooling_recipe(stages=5, filters=18, steps=14000, batch=8, rate=4e-3),
+    DEFAULT_MODEL: _pooling_recipe(stages=5, filters=18, steps=50000, batch=8, rate=3e-3),
     REFIT: _refit_recipe(),
     **{name: _paper_recipe(size, peak) for name, (size, peak) in PAPER.items()},
     "unet": _blind_recipe(UNet, channels=1, steps=8000, batch=8, rate=2e-3),

@@ -4,108 +4,178 @@ A bias cannot be seen in one noisy example. But two exposures of one scene have 
 so the product of their errors has the squared bias as its mean.
 
 The weights were chosen on the trade between the height that faint events keep and the PSNR of
-moving cells, which look much like events.
+quiet and of moving cells.
 """
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from photoncraft.networks.estimator import Estimator
-from photoncraft.networks.refit import BIN, DARK_LEVEL, smoothed
-from photoncraft.planes import binned
+from photoncraft.networks.refit import returned_light
+from photoncraft.networks.refit_evidence import BIN, DARK_LEVEL, gather_evidence, smoothed
+from photoncraft.planes import binned, enlarged
 from photoncraft.temporal.rings import Rings
 from photoncraft.training.pretraining.detector import Exposure
 from photoncraft.training.pretraining.losses import PIXELS, error_floor
 
-EVENT_WEIGHT = 600
-LASTING_OBJECT_WEIGHT = 0.2  # of objects in a time-lapse
-STILL_OBJECT_WEIGHT = 2
-OTHER_ERROR_WEIGHT = 1.4  # of the squared error in ordinary crops, relative to that in events
-STILL_ERROR_WEIGHT = 0.35  # of the squared error in stills, relative to that in windows
-EARLY_FACTOR = 5  # the frame before an onset has only a little bias, so it counts for more
-NEAR_RINGS = 4  # a change counts as an event within two frames of it
+# Of the squared error, relative to that in scenes with events.
+OBJECT_ERROR_WEIGHT = 0.15
+OTHER_WINDOW_WEIGHT = 1.2
+OTHER_STILL_WEIGHT = 0.6
 
-# Squared sizes, in standard deviations of a bin.
-FAINTEST_EVENT = 10  # gets half the weight
-CLEAR_EVENT = 25  # above it, the bias counts as a share of the size
+# Of the squared bias.
+EVENT_WEIGHT = 18
+LASTING_OBJECT_WEIGHT = 35
+STILL_OBJECT_WEIGHT = 18
+
+# What some events count for, relative to others. They are rare, or their bias is small.
+RING_FACTORS = (1, 1, 0.6, 0.6, 0.6, 0.6)  # by the ring in which the light differs
+EARLY_FACTOR = 30  # the frame before an onset
+SPIKE_FACTOR = 20  # one frame that differs from both sides
+SHARP_FACTOR = 4  # an outline that is sharp to the pixel
+CORRELATED_FACTOR = 5  # and that under correlated noise, where it is cheap to keep
+SHARPNESS = (0.05, 0.15)  # the share of an event that smoothing removes: from soft to sharp
+CORRELATED_GRAIN = 0.35  # of the variance: the most that such noise has at the finest scale
+
+# Squared sizes, in standard deviations.
+FAINTEST_EVENT = 20  # gets half the weight
+CLEAR_EVENT = 30  # above it, the weight grows with the size
+LARGEST_EVENT = 400
+SIZE_EXPONENT = 0.8
 FAINTEST_OBJECT = 4
+CLEAR_OBJECT = 25  # above it, the bias counts as a share of the size
+
+EVENT_SMOOTHINGS = 4  # of bins: the window under which an event is sized
+EVENT_AREA = 212  # pixels under that window, with its peak at 1
+FREE_LOGIT = 3  # beyond it a gate is drawn back, or it would shut for good early in training
+LOGIT_WEIGHT = 1e-3
+TINY = 1e-3
 
 
-def refit_loss(
-    estimator: Estimator,
-    noisy: Tensor,
-    clean: Tensor,
-    counts: Tensor,
-    noisy_stills: Tensor,
-    clean_stills: Tensor,
-    *events: Tensor,
-) -> Tensor:
+class Trial(NamedTuple):
+    """The refit on some crops. All but the last are (crop, 1, Y, X)."""
+
+    errors: Tensor
+    residuals: Tensor  # before the refit
+    relative_variance: Tensor
+    costs: Tensor  # (crop,): the squared error, relative to that without a refit
+
+    def part(self, crops: slice) -> "Trial":
+        """Some of the crops."""
+        return Trial(*(values[crops] for values in self))
+
+
+def refit_loss(estimator: Estimator, *batch: Tensor) -> Tensor:
     """The loss of a batch from `time_lapses_with_events`. Only the refit gets a gradient."""
-    twice = Exposure(*events)
-    scenes = len(twice.noisy) // 2
-    windows = Exposure(*map(torch.cat, zip(twice, (noisy, clean, counts), strict=True)))
+    others = Exposure(*batch[:3])
+    noisy_stills, clean_stills = batch[3:5]
+    events = Exposure(*batch[5:8])
+    objects = Exposure(*batch[8:])
+
+    windows = Exposure(*map(torch.cat, zip(events, objects, others, strict=True)))
     rings = Rings(windows.noisy[:, 1:].contiguous(), windows.counts[:, 1:].contiguous())
-    window_cost, errors, relative_variance = _errors(estimator, windows.noisy, windows.clean, rings)
-    # The frames of the events also serve as stills of small objects.
-    still_cost, still_errors, _ = _errors(
+    in_windows = _try(estimator, windows.noisy, windows.clean, rings)
+    # The objects' frames also serve as stills.
+    in_stills = _try(
         estimator,
-        torch.cat([twice.noisy[:, :1], noisy_stills]),
-        torch.cat([twice.clean[:, :1], clean_stills]),
+        torch.cat([objects.noisy[:, :1], noisy_stills]),
+        torch.cat([objects.clean[:, :1], clean_stills]),
         None,
     )
+    return trial_loss(in_windows, in_stills, events, objects.clean[:, :1])
 
-    truth = binned(twice.clean[:scenes], BIN)
-    light = truth[:, :1]
-    variance = (light + DARK_LEVEL) / BIN**2
-    pooled_variance = variance * binned(relative_variance[:scenes], BIN)
-    bias = _squared_bias(binned(errors, BIN), scenes)
-    edge_bias = binned(_squared_bias(smoothed(binned(errors, 2)), scenes), BIN // 2)
-    still_bias = _squared_bias(binned(still_errors, BIN), scenes)
-    event_weights = _event_weights(truth, twice.counts[:scenes], variance)
-    bias_cost = (
-        EVENT_WEIGHT * event_weights * (bias + edge_bias) / (2 * variance)
-        + LASTING_OBJECT_WEIGHT * _object_weights(light, pooled_variance) * bias / pooled_variance
-        + STILL_OBJECT_WEIGHT * _object_weights(light, variance) * still_bias / variance
+
+def trial_loss(windows: Trial, stills: Trial, events: Exposure, objects: Tensor) -> Tensor:
+    """`windows` are of the events, the objects and others; `stills` of the objects and others."""
+    first_object = len(events.clean)
+    first_other = first_object + len(objects)
+    of_events = windows.part(slice(first_object))
+    of_lasting_objects = windows.part(slice(first_object, first_other))
+    of_still_objects = stills.part(slice(len(objects)))
+    error = (
+        of_events.costs.mean()
+        + OBJECT_ERROR_WEIGHT * torch.cat([of_lasting_objects.costs, of_still_objects.costs]).mean()
+        + OTHER_WINDOW_WEIGHT * windows.costs[first_other:].mean()
+        + OTHER_STILL_WEIGHT * stills.costs[len(objects) :].mean()
     )
-    event_cost = window_cost[: 2 * scenes].mean()
-    other_cost = window_cost[2 * scenes :].mean() + STILL_ERROR_WEIGHT * still_cost.mean()
-    return event_cost + OTHER_ERROR_WEIGHT * other_cost + bias_cost.mean()
+    bias = (
+        EVENT_WEIGHT * _event_bias(of_events, events)
+        + LASTING_OBJECT_WEIGHT * _object_bias(of_lasting_objects, objects)
+        + STILL_OBJECT_WEIGHT * _object_bias(of_still_objects, objects)
+    )
+    return error + bias
 
 
-def _errors(
-    estimator: Estimator, noisy: Tensor, clean: Tensor, rings: Rings | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each crop's squared error relative to that without a refit, its error, and its variance."""
+def _try(estimator: Estimator, noisy: Tensor, clean: Tensor, rings: Rings | None) -> Trial:
     assert estimator.refit is not None
     frames = noisy[:, :1].contiguous()
     truth = clean[:, :1]
     with torch.no_grad():
         shrunk = estimator.for_inference()(frames, rings, None)
-    errors = estimator.refit(frames, *shrunk, rings) - truth
+    evidence = gather_evidence(frames, *shrunk, rings)
+    logits = estimator.refit.judge(evidence.features)
+    errors = shrunk.photons + returned_light(evidence, logits) - truth
     before = (shrunk.photons - truth).square().mean(PIXELS) + error_floor(truth)
     after = errors.square().mean(PIXELS) + error_floor(truth)
-    return after / before, errors, shrunk.relative_variance
+    saturation = (logits.abs() - FREE_LOGIT).relu().square().mean(PIXELS)
+    costs = after / before + LOGIT_WEIGHT * saturation
+    return Trial(errors, evidence.residual, shrunk.relative_variance, costs)
 
 
-def _squared_bias(errors: Tensor, scenes: int) -> Tensor:
-    return errors[:scenes] * errors[scenes : 2 * scenes]
-
-
-def _event_weights(truth: Tensor, counts: Tensor, variance: Tensor) -> Tensor:
-    """About 1 in the bins where the truth changes within the near rings."""
-    near = slice(1, 1 + NEAR_RINGS)
-    changes = (truth[:, near] - truth[:, :1]) * (counts[:, near] > 0)
-    # Smoothing halves the noise, so a wide change stands out twice as far.
-    sizes = torch.maximum(changes.square(), 4 * smoothed(changes).square()) / variance
+def _event_bias(trial: Trial, events: Exposure) -> Tensor:
+    """The squared share of each near ring's true difference that has leaked into the frame."""
+    near = slice(1, 1 + len(RING_FACTORS))
+    clean, counts = (values.chunk(2)[0] for values in (events.clean, events.counts))
+    variance = clean[:, :1] + DARK_LEVEL
+    changes = (clean[:, near] - clean[:, :1]) * (counts[:, near] > 0)
+    sizes = _event_sums(changes.square() / variance) + TINY
+    first, second = (
+        _event_sums(errors * changes / variance) / sizes for errors in trial.errors.chunk(2)
+    )
     found = sizes.square() / (sizes.square() + FAINTEST_EVENT**2)
-    is_before_onset = changes[:, 1:2].abs() > 2 * changes[:, :1].abs()
-    emphasis = 1 + (EARLY_FACTOR - 1) * found[:, 1:2] * is_before_onset
-    largest_near = F.max_pool2d(sizes.amax(1, keepdim=True), 3, stride=1, padding=1)
-    return found.amax(1, keepdim=True) * emphasis / (1 + largest_near / CLEAR_EVENT)
+    weights = found * (1 + sizes.clamp(max=LARGEST_EVENT) / CLEAR_EVENT) ** SIZE_EXPONENT
+    emphasis = _emphasis(changes, sizes, variance, trial.residuals.chunk(2)[0])
+    return (weights * emphasis * first * second).sum(1).mean()
 
 
-def _object_weights(light: Tensor, variance: Tensor) -> Tensor:
-    """About 1 in the bins that stand above their surroundings."""
+def _emphasis(changes: Tensor, sizes: Tensor, variance: Tensor, residuals: Tensor) -> Tensor:
+    """How much each ring's leak counts, by the kind of event."""
+    before, after = sizes[:, :2].split(1, 1)
+    is_early = after / (after + 4 * before)
+    both_sides = _event_sums(changes[:, :1] * changes[:, 1:2] / variance)
+    is_spike = (both_sides.relu() / torch.maximum(before, after)) ** 3
+    soft, sharp = SHARPNESS
+    sharpness = _event_sums((changes - smoothed(changes)) * changes / variance) / sizes
+    is_sharp = ((sharpness - soft) / (sharp - soft)).clamp(0, 1)
+    grain = (residuals - enlarged(binned(residuals, 2), 2)).square().mean(PIXELS, keepdim=True)
+    is_correlated = grain < CORRELATED_GRAIN * variance.mean(PIXELS, keepdim=True)
+    outline = SHARP_FACTOR * is_sharp * (1 + (CORRELATED_FACTOR - 1) * is_correlated)
+
+    factors = [torch.full_like(before, factor) for factor in RING_FACTORS]
+    factors[1] = factors[1] * (1 + (EARLY_FACTOR - 1) * is_early)
+    for ring in range(0, len(factors), 2):  # those before the frame, which an onset differs from
+        factors[ring] = factors[ring] * (1 + outline[:, ring, None])
+    return torch.cat(factors, 1) * (1 + SPIKE_FACTOR * is_spike)
+
+
+def _event_sums(planes: Tensor) -> Tensor:
+    """Sums under the window of an event, round each bin."""
+    means = binned(planes, BIN)
+    for _ in range(EVENT_SMOOTHINGS):
+        means = smoothed(means)
+    return EVENT_AREA * means
+
+
+def _object_bias(trial: Trial, clean: Tensor) -> Tensor:
+    """The squared bias, in standard deviations, in and round bins that stand out."""
+    light = binned(clean.chunk(2)[0], BIN)
+    relative_variance = binned(trial.relative_variance.chunk(2)[0], BIN)
+    variance = (light + DARK_LEVEL) / BIN**2 * relative_variance
     sizes = (light - smoothed(smoothed(light))).relu().square() / variance
-    return sizes / (sizes + FAINTEST_OBJECT)
+    sizes = torch.maximum(sizes, F.max_pool2d(sizes, 3, stride=1, padding=1) / 2)
+    weights = sizes / (sizes + FAINTEST_OBJECT) / (1 + sizes / CLEAR_OBJECT)
+    first, second = binned(trial.errors, BIN).chunk(2)
+    return (weights * first * second / variance).mean()

@@ -5,7 +5,9 @@ from scipy.special import expit
 
 from photoncraft.training.pretraining.canvas import (
     CANVAS_SIDE,
+    CLIP_SIDE,
     FRAMES,
+    MARGIN,
     VIEW,
     draw_points,
     film,
@@ -17,6 +19,7 @@ from photoncraft.training.pretraining.canvas import (
 from photoncraft.training.pretraining.draws import RandomDraws
 
 FILAMENT_POINTS = 160
+SHORT_LINE_POINTS = 40
 
 
 def structures(draw: RandomDraws) -> np.ndarray:
@@ -28,6 +31,25 @@ def structures(draw: RandomDraws) -> np.ndarray:
         if draw.sometimes(0.4):
             frames += draw.log_uniform(0.1, 1) * unit_peak(kind(draw))
     return frames
+
+
+def faint_objects(draw: RandomDraws) -> np.ndarray:
+    """A clip of a few still spots, discs or lines, on a background that may outshine them."""
+    count = int(draw.log_uniform(2, 16))
+    centres = draw.random.uniform(MARGIN, MARGIN + CLIP_SIDE, (count, 2))
+    if draw.sometimes(0.8):
+        radii = draw.log_uniform(0.8, 6) * np.exp(0.25 * draw.normal(count, 1, 1))
+        offsets = np.indices((CANVAS_SIDE, CANVAS_SIDE)) - centres[..., None, None]
+        objects = expit(4 * (radii - np.linalg.norm(offsets, axis=1)))
+    else:
+        directions = draw.random.uniform(0, 2 * np.pi, (count, 1))
+        headings = directions + 0.1 * draw.normal(count, SHORT_LINE_POINTS).cumsum(1)
+        objects = draw_points(paths(centres, headings), np.ones(SHORT_LINE_POINTS))
+    brightness = np.exp(0.4 * draw.normal(count, 1, 1))
+    image = unit_peak(through_lens(draw, (brightness * objects).sum(0)))
+    unevenness = np.exp(draw.log_uniform(0.003, 0.2) * random_fields(draw, 6, 30))
+    background = draw.log_uniform(0.2, 20) * unevenness
+    return (image + background)[VIEW].repeat(FRAMES, 0)
 
 
 def _puncta(draw: RandomDraws) -> np.ndarray:
