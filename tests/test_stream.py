@@ -161,6 +161,12 @@ def test_options_that_cannot_work_are_named():
         pc.Stream(CAMERA).push(counted(10 * blobs((24, 24))))
 
 
+def test_a_frame_may_keep_a_time_axis_of_one():
+    frames = counted(still_movie(2, shape=(16, 16)))
+    kept = pushed(frames[:, None], pc.Stream(axes="TYX"))
+    assert np.array_equal(kept[:, 0], pushed(frames, pc.Stream()))
+
+
 def test_a_guess_at_the_axes_is_told_once():
     frames = counted(still_movie(8, shape=(16, 16))).reshape(4, 2, 16, 16)
     with pytest.warns(pc.GuessedAxesWarning, match="to be CYX") as told:

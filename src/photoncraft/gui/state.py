@@ -115,6 +115,11 @@ class Session:
         self.results = [provenance, *earlier]
         self.results_changed.emit()
 
+    def withdraw(self, provenance: Provenance) -> None:
+        """Forget how layers came about, when they show something else. They still stand in."""
+        self.results = [other for other in self.results if other is not provenance]
+        self.results_changed.emit()
+
     def versions_of(self, raw: Image) -> list[Image]:
         """A raw layer, and then its results and its preview as they came."""
         return [raw, *(layer for layer, source in self._raw_of.items() if source is raw)]

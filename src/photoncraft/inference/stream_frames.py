@@ -1,6 +1,9 @@
 """The frames of a stream, as a movie that has no end and remembers only its last frames."""
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +12,9 @@ from photoncraft.data.axes import Layout
 from photoncraft.data.lazy import LazyArray
 from photoncraft.data.stack import Stack, as_stack
 from photoncraft.errors import InputError
-from photoncraft.sensor.detector import Detector
+
+if TYPE_CHECKING:
+    from photoncraft.sensor.detector import Detector
 
 ENDLESS = 2**40  # frames: 35 years at 1,000 a second
 
@@ -89,15 +94,21 @@ def as_frame(frame: ArrayLike) -> Stack:
         raise InputError("A frame must be an array, with rows of one length.") from error
 
 
+def is_one_frame(layout: Layout) -> bool:
+    """Whether an array holds one time point of one position."""
+    lengths = zip(layout.axes, layout.shape, strict=True)
+    return all(letter in "CZYXS" or length == 1 for letter, length in lengths)
+
+
 def _frame_layout(frame: Stack, axes: str | None) -> Layout:
     if axes is not None and len(axes) > frame.ndim:
         axes = axes.upper().replace("T", "", 1)
     layout = frame.layout(axes, shortest_time=ENDLESS)
-    if not set(layout.axes) <= set("CZYXS"):
+    if not is_one_frame(layout):
         is_guessed = axes is None
         advice = ", or give axes= if these are planes or channels" if is_guessed else ""
         raise InputError(
             f"An array of shape {frame.shape} with axes {layout.axes} is more than one frame of "
             f"one position: push one at a time{advice}."
         )
-    return layout
+    return replace(layout, axes=layout.axes.replace("T", "Q"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,19 +30,23 @@ class ViewOverlay:
         self.layer: Image | None = None
         self._dock = dock
         self._title = title
+        self._values = np.empty(0)  # what the layer repeats
         self._on_removed = on_removed
-        self._basis: tuple[Image, tuple[int, ...]] | None = None
+        self._basis: tuple[Image, int, bool] | None = None
 
     def show(self, raw: Image, values: np.ndarray, look: Arguments) -> Image:
         """Show values that have the raw layer's axes, each whole or of length 1, and maybe RGB."""
         is_rgb = values.ndim > raw.ndim
         shape = raw.data.shape if is_rgb else raw.data.shape[: raw.ndim]
         data = np.broadcast_to(values, shape)
-        if self.layer is not None and self._basis == (raw, data.shape):
+        basis = (raw, raw.ndim, is_rgb)  # a layer that grows keeps its overlay
+        if self.layer is not None and self._basis == basis:
+            self._values = values
             self.layer.data = data
             return self.layer
         self.remove()
-        self._basis = (raw, data.shape)
+        self._values = values
+        self._basis = basis
         self.layer = Image(
             data,
             name=self._title,
@@ -79,7 +84,17 @@ class ViewOverlay:
 
     def _subscriptions(self, raw: Image) -> list[tuple[Emitter, Handler]]:
         moves = [(getattr(raw.events, name), self._follow) for name in PLACEMENT]
-        return [(self._dock.viewer.layers.events.removed, self._notice_removal), *moves]
+        removal = (self._dock.viewer.layers.events.removed, self._notice_removal)
+        return [removal, (raw.events.data, self._grow), *moves]
+
+    def _grow(self, event: Event) -> None:
+        """Repeat the picture along new frames, or the screen would blink when one is chosen."""
+        assert self.layer is not None
+        raw = event.source
+        shape = (*raw.data.shape[: raw.ndim], *self._values.shape[raw.ndim :])
+        if shape != self.layer.data.shape and raw.ndim == self.layer.ndim:
+            with suppress(ValueError):  # other data altogether, whose picture is still to come
+                self.layer.data = np.broadcast_to(self._values, shape)
 
     def _follow(self, event: Event) -> None:
         setattr(self.layer, event.type, getattr(event.source, event.type))
@@ -89,6 +104,7 @@ class ViewOverlay:
             for emitter, handler in self._subscriptions(self._basis[0]):
                 self._dock.stop_listening(emitter, handler)
         self.layer = None
+        self._values = np.empty(0)
         self._basis = None
 
     def _notice_removal(self, event: Event) -> None:

@@ -22,6 +22,7 @@ from photoncraft.gui.docks.denoise import findings
 from photoncraft.gui.docks.denoise.axes_row import AxesRow
 from photoncraft.gui.docks.denoise.batch_dialog import BatchDialog
 from photoncraft.gui.docks.denoise.command import command_for
+from photoncraft.gui.docks.denoise.follow import Follower
 from photoncraft.gui.docks.denoise.noise_panel import NoisePanel
 from photoncraft.gui.docks.denoise.preview import Preview
 from photoncraft.gui.docks.denoise.results import Finished, adding_result, denoising
@@ -62,6 +63,8 @@ class DenoiseDock(Dock):
         self.state = DenoiseState(self.session, partial(Worker, self))
         self.running = Worker(self)
         self.preview = Preview(self, on_removed=self._pause_preview)
+        self.follower = Follower(self, self.state)
+        self._runs_when_measured = False
         self._images: list[Composite] = []
         self._adding: Task[None] | None = None
         self._running_on: Composite | None = None
@@ -84,6 +87,7 @@ class DenoiseDock(Dock):
         )
         self.axes = AxesRow()
         self.notes = text()
+        self.notes.hide()
         self.found = text(bold=True)
         self.caution = text()
         self.offer = button(
@@ -103,6 +107,8 @@ class DenoiseDock(Dock):
         self.preview_status = text()
         self.device = text()
         self.device.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.following = text()
+        self.following.hide()
         self.advice = text()
         self.advice.hide()
         self.run = button("Denoise stack", "Denoise every frame into new layers.", self._run)
@@ -114,12 +120,22 @@ class DenoiseDock(Dock):
             "Copy as command", "Copy the command line for these settings.", self._copy_command
         )
         preview = row(self.live, self.preview_status, self.device)
-        return [preview, self.advice, self.run, self.progress, row(self.folder, self.copy)]
+        return [
+            preview,
+            self.following,
+            self.advice,
+            self.run,
+            self.progress,
+            row(self.folder, self.copy),
+        ]
 
     def _connect(self) -> None:
         self.image.changed.connect(self._pick)
         self.axes.chosen.connect(self.state.choose_axes)
+        self.live.changed.connect(self.follower.want)
         self.live.changed.connect(self._update_preview)
+        self.follower.changed.connect(self._show_following)
+        self.follower.lost.connect(self._measure_afresh)
         self.preview.status_changed.connect(self.preview_status.setText)
         self.preview.completed.connect(self._describe_motion)
         self.state.motion_changed.connect(self._show_findings)
@@ -129,6 +145,7 @@ class DenoiseDock(Dock):
         self.state.selection_changed.connect(self._name_run)
         self.state.denoiser_changed.connect(self._show_findings)
         self.state.denoiser_changed.connect(self._update_preview)
+        self.state.denoiser_changed.connect(self._run_if_asked)
         self.follow_layers(self._layers_changed)
         self.listen(self.session.model_added, self._adopt)
         self.follow_theme(self.noise.plot)
@@ -136,7 +153,7 @@ class DenoiseDock(Dock):
     @property
     def is_running(self) -> bool:
         """Whether a run has started whose layers are not all there yet."""
-        return self.running.is_busy or self._adding is not None
+        return self._runs_when_measured or self.running.is_busy or self._adding is not None
 
     def shut_down(self) -> None:
         """Camera values that can no longer be seen must not reach retraining."""
@@ -189,16 +206,27 @@ class DenoiseDock(Dock):
         self._listened_to = self.state.image
         for layer in self._listened_to.layers if self._listened_to else ():
             self.listen(layer.events.data, self._data_changed)
+        self._runs_when_measured = False
         self.axes.show_layout(None)
         if self._is_preview_paused:
             self.live.value = True
 
-    def _data_changed(self, _: Event) -> None:
+    def _data_changed(self, event: Event) -> None:
         if self.running.is_busy and self._running_on == self.state.image:
             self.running.cancel()
             show_warning("The layer's data changed, so denoising was stopped.")
+        self._runs_when_measured = False
+        if not self.follower.notice(event.source):
+            self._measure_afresh()
+
+    def _measure_afresh(self) -> None:
         self.state.measure()
         self.soon(self._offer_images)
+
+    def _show_following(self) -> None:
+        show_text(self.following, self.follower.sentence())
+        self._show_findings()
+        self._update_preview()
 
     def _show_axes(self) -> None:
         measured = self.state.measured
@@ -220,8 +248,9 @@ class DenoiseDock(Dock):
             and any(noise.is_correlated for noise in measured.detector.noise)
         )
         self.offer.native.setVisible(can_gain and isinstance(self.state.settings.model, str))
-        self.run.enabled = denoiser is not None and not self.is_running
-        self.copy.enabled = denoiser is not None
+        is_ready = denoiser is not None and not self.follower.is_flowing
+        self.run.enabled = is_ready and not self.is_running
+        self.copy.enabled = is_ready
         if denoiser is not None:
             self._show_device(denoiser.device)
 
@@ -243,6 +272,9 @@ class DenoiseDock(Dock):
             return "That image is already denoised. Open its raw file to check or redo it."
         if self.state.image is None:
             return "Open an image, or File > Open Sample > Photoncraft."
+        picture = self.follower.picture
+        if picture is not None and self.follower.is_flowing and self.state.settings.noise is None:
+            return findings.live_findings(picture.detector, measured)
         if measured is None:
             return "" if self.state.problem else "Measuring the noise…"
         labels = findings.channel_labels(measured.stack, measured.layout)
@@ -251,8 +283,9 @@ class DenoiseDock(Dock):
         return " ".join(filter(None, [*sentences, self.state.motion, *detector.corrections()]))
 
     def _describe_motion(self) -> None:
-        if self.state.image is not None and self.state.image.is_in(self.viewer):
-            self.state.describe_motion(self.state.image.position(self.viewer))
+        image = self.state.image
+        if image is not None and image.is_in(self.viewer) and not self.follower.is_flowing:
+            self.state.describe_motion(image.position(self.viewer))
 
     def _open_retraining(self) -> None:
         holder, _ = self.viewer.window.add_plugin_dock_widget(PLUGIN, "Retrain", tabify=True)
@@ -274,7 +307,12 @@ class DenoiseDock(Dock):
         state = self.state
         if self.live.value:
             self._is_preview_paused = False
-        if not self.live.value or state.image is None or state.measured is None or state.problem:
+        picture = self.follower.picture
+        if self.live.value and state.image is not None and self.follower.is_in_view:
+            self.preview.show_live(state.image, None if picture is None else picture.values)
+        elif self.live.value and state.is_catching_up:
+            self.preview.suspend()
+        elif not self.live.value or state.image is None or state.measured is None or state.problem:
             self.preview.stop()
             self._describe_motion()  # else once the preview, which measures it too, is there
         elif state.denoiser is None:
@@ -282,7 +320,18 @@ class DenoiseDock(Dock):
         else:
             self.preview.start(state.image, state.denoiser)
 
+    def _run_if_asked(self) -> None:
+        if self._runs_when_measured and (self.state.denoiser is not None or self.state.problem):
+            self._runs_when_measured = False
+            if self.state.denoiser is not None:
+                self._run()
+
     def _run(self) -> None:
+        if self.state.measured is not None and self.state.measured.is_provisional:
+            # A result rests on all the frames, as it does from Python or the command line.
+            self._runs_when_measured = True
+            self.state.measure()
+            return
         image = self.state.image
         denoiser = self.state.denoiser
         assert image is not None

@@ -1,11 +1,18 @@
 """What was found in an image, in a few plain sentences."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from photoncraft.data.axes import Layout
 from photoncraft.data.stack import Stack
 from photoncraft.gui.layer_data import channel_name
 from photoncraft.noise.model import NoiseModel
+
+if TYPE_CHECKING:
+    from photoncraft.gui.docks.denoise.state import Measured
+    from photoncraft.sensor.detector import Detector
 
 COLOUR_NAMES = ("red", "green", "blue")
 
@@ -40,6 +47,14 @@ def noise_sentences(noise: Sequence[NoiseModel], labels: Sequence[str]) -> list[
     if lag > 1:
         sentences.append(f"{lag} frames in a row share their noise.")
     return sentences
+
+
+def live_findings(detector: Detector, measured: Measured | None) -> str:
+    """What a stream has found by now. Channels have names once the image has been measured."""
+    labels = [] if measured is None else channel_labels(measured.stack, measured.layout)
+    if len(labels) != len(detector.noise):
+        labels = [f"channel {number + 1}" for number in range(len(detector.noise))]
+    return " ".join([*noise_sentences(detector.noise, labels), *detector.corrections()])
 
 
 def axis_notes(stack: Stack, layout: Layout) -> str:

@@ -50,6 +50,8 @@ class Preview(QObject):
         self._image: Composite | None = None
         self._denoiser: Denoiser | None = None
         self._provenance: Provenance | None = None
+        self._is_withdrawn = False
+        self._live: np.ndarray | None = None
         self._kept: dict[View, np.ndarray] = {}
         self._wanted: View | None = None
         self._direction = 1
@@ -67,15 +69,32 @@ class Preview(QObject):
         """Preview with this denoiser. The last picture stays until the new one is there."""
         if image != self._image:
             self.stop()
-        self.suspend()
+        if denoiser is not self._denoiser:
+            self.suspend()
         self._image = image
         self._denoiser = denoiser
+        self._is_withdrawn = False
+        if denoiser.stack.shape != image.shape:
+            self._withdraw()
         self._follow()
+
+    def show_live(self, image: Composite, values: np.ndarray | None) -> None:
+        """Show a frame that was denoised elsewhere, or wait for one."""
+        if image != self._image:
+            self.stop()
+        if self._denoiser is not None:
+            self.suspend()
+        self._image = image
+        self._withdraw()
+        if values is not None and values is not self._live:
+            self._live = values
+            self._show(values)
 
     def suspend(self) -> None:
         """Stop computing, and leave the last picture on the screen."""
         self._worker.cancel()
         self._denoiser = None
+        self._live = None
         self._kept = {}
         self._undrawn = None
         self._wanted = None
@@ -87,9 +106,17 @@ class Preview(QObject):
         self.suspend()
         self._image = None
         self._provenance = None
+        self._is_withdrawn = False
         self._remove_overlays()
         while at_once and self._leaving:
             self._remove_next()
+
+    def _withdraw(self) -> None:
+        """Keep the Check dock from a picture that no denoiser of the whole image is behind."""
+        self._is_withdrawn = True
+        if self._provenance is not None:
+            self._dock.session.withdraw(self._provenance)
+            self._provenance = None
 
     def _remove_overlays(self) -> None:
         self._undrawn = None
@@ -107,7 +134,10 @@ class Preview(QObject):
 
     def _report_removal(self) -> None:
         """Unless another image has been chosen since."""
-        if self._provenance is not None and self._provenance not in self._dock.session.results:
+        is_gone = (
+            self._provenance is not None and self._provenance not in self._dock.session.results
+        )
+        if is_gone or self._is_withdrawn:
             self._on_removed()
 
     def _follow(self, _: object = None) -> None:
@@ -116,7 +146,11 @@ class Preview(QObject):
             return
         view = view_of(viewer, self._image, self._denoiser)
         last = self._wanted
-        if view == last:
+        ends = np.add(view.corner, view.shape)
+        is_known = (
+            len(ends) == self._denoiser.stack.ndim and (ends <= self._denoiser.stack.shape).all()
+        )
+        if view == last or not is_known:  # the layer has grown, and another denoiser is to come
             return
         self._wanted = view
         self._is_whole = False
@@ -190,7 +224,7 @@ class Preview(QObject):
         values = self._undrawn
         image = self._image
         denoiser = self._denoiser
-        if values is None or image is None or denoiser is None:
+        if values is None or image is None:
             return
         if self._leaving or not image.is_in(self._dock.viewer):
             return
@@ -210,6 +244,8 @@ class Preview(QObject):
             raw: overlay.show(raw, own, attributes(raw, LOOK)) for raw, overlay, own in channels
         }
         self._undrawn = None
+        if denoiser is None or self._is_withdrawn:
+            return
         known = self._provenance
         if known is None or known.denoiser is not denoiser or known.denoised != shown:
             self._provenance = Provenance(NAME, image, shown, denoiser, is_preview=True)

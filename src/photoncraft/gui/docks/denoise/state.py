@@ -62,6 +62,7 @@ class Measured:
     stack: Stack
     layout: Layout
     detector: Detector
+    is_provisional: bool = False  # the detector is a stream's, from only some of the frames
 
 
 class DenoiseState:
@@ -85,6 +86,7 @@ class DenoiseState:
         self.measured: Measured | None = None
         self.denoiser: Denoiser | None = None
         self.motion = ""  # how the sample moves, once that has been asked for
+        self.is_catching_up = False  # with new frames of the same movie
         self.selection = EVERYTHING
         self.problem = ""  # why there is no denoiser
         self.settings, self.output_type = _recall()
@@ -153,6 +155,18 @@ class DenoiseState:
 
     def measure(self) -> None:
         """Look at the image afresh, as when its data has changed."""
+        self.is_catching_up = False
+        self._measure()
+
+    def catch_up(self, detector: Detector | None, axes: str | None) -> None:
+        """Take in new frames, with what following them has shown of the detector and the axes."""
+        if axes is not None and self.image is not None:
+            self._session.choose_axes(self.image, axes)
+            self.settings = replace(self.settings, axes=axes)
+        self.is_catching_up = True
+        self._measure(detector)
+
+    def _measure(self, known: Detector | None = None) -> None:
         self.measured = None
         self.motion = ""
         self.problem = ""
@@ -161,7 +175,7 @@ class DenoiseState:
         self._resolve()
         self.measured_changed.emit()
         if self.image is not None:
-            task = _measuring(self._session.snapshot(self.image), self.settings)
+            task = _measuring(self._session.snapshot(self.image), self.settings, known)
             self._measuring.start(task, self._on_measured, self._on_problem)
 
     def describe_motion(self, position: Position) -> None:
@@ -177,6 +191,7 @@ class DenoiseState:
 
     def _on_measured(self, measured: Measured) -> None:
         self.measured = measured
+        self.is_catching_up = False
         known = self.settings.noise
         if isinstance(known, tuple) and len(known) not in (1, measured.layout.channels):
             self.settings = replace(self.settings, noise=None)  # those of another camera
@@ -202,6 +217,7 @@ class DenoiseState:
 
     def _on_problem(self, words: str) -> None:
         self.problem = words
+        self.is_catching_up = False
         self.denoiser_changed.emit()
 
     def _share_settings(self) -> None:
@@ -236,13 +252,17 @@ def _recall() -> tuple[DenoiseSettings, str]:
     return settings, output_type if output_type in OUTPUT_TYPES else DEFAULT_OUTPUT_TYPE
 
 
-def _measuring(snapshot: Snapshot, settings: DenoiseSettings) -> Task[Measured]:
+def _measuring(
+    snapshot: Snapshot, settings: DenoiseSettings, known: Detector | None
+) -> Task[Measured]:
     yield Progress("Measuring the noise", 0, 0)
     # Every worker starts its imports here: two that start from different ends can deadlock.
     import_module("photoncraft.inference.denoiser")
     from photoncraft.sensor.detector import characterise
 
     stack, layout = snapshot.resolved()
+    if known is not None and len(known.noise) == layout.channels:
+        return Measured(stack, layout, known, is_provisional=True)
     return Measured(stack, layout, characterise(stack, layout, replace(settings, noise=None)))
 
 
