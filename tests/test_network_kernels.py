@@ -10,6 +10,8 @@ from simulation import rng
 import photoncraft as pc
 from photoncraft.networks import diffusion
 from photoncraft.networks._kernels import diffusion_cpu
+from photoncraft.networks._kernels.refit_cpu import FusedRefit
+from photoncraft.networks.refit import Refit
 from photoncraft.networks.trdpd import Trdpd
 from photoncraft.temporal.rings import Rings, ring_offsets
 
@@ -123,6 +125,16 @@ def test_the_fused_backward_pass_equals_autograd(name, shape, has_each_scale):
     pairs = zip(gradients(diffusion.diffuse), gradients(diffusion_cpu.diffuse), strict=True)
     for plain, fused in pairs:
         assert (plain - fused).norm() <= 3e-3 * plain.norm()
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (3, 1, 37, 70), (2, 3, 130, 9)])
+def test_the_fused_refit_equals_the_definition(shape):
+    torch.manual_seed(0)
+    refit = Refit().requires_grad_(False)
+    frames, estimate, relative_variance = torch.rand(3, *shape) + 0.01
+    means = torch.rand(shape[0] * shape[1], 12, *shape[2:])
+    arguments = 9 * frames, 8 * estimate, relative_variance, Rings(means, means.round())
+    assert torch.allclose(FusedRefit(refit)(*arguments), refit(*arguments), atol=1e-4)
 
 
 def test_the_poisson_step_minimises_its_energy():

@@ -26,6 +26,7 @@ class Pipeline:
         self.tile_side = TILE_SIDE
         self._estimate = estimator.for_inference()
         self._pooling = estimator.pooling_for_inference()
+        self._refit = estimator.refit_for_inference()
 
     @torch.no_grad()
     def run(
@@ -52,7 +53,7 @@ class Pipeline:
             The rings are planes of a Z stack. The refit is then left out, as it would take
             changes with depth for events and give their noise back.
         """
-        refit = None if along_depth else self.estimator.refit
+        refit = None if along_depth else self._refit
 
         def estimate(batch: Tensor, tile: Region) -> Estimate:
             needs_rings = pooled is None or refit is not None

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from photoncraft.networks._kernels import gpu
 from photoncraft.networks._kernels.pooling_cpu import FusedPooling
+from photoncraft.networks._kernels.refit_cpu import FusedRefit
 from photoncraft.networks.base import Config, Network, NetworkStage, Weights
 from photoncraft.networks.pooling import Pooling
 from photoncraft.networks.refit import Refit
@@ -98,6 +99,12 @@ class Estimator(nn.Module):
         if self.pooling and self.network.fused and next(self.parameters()).is_cpu:
             return FusedPooling(self.pooling)
         return self.pooling
+
+    def refit_for_inference(self) -> Refit | None:
+        """Likewise, of the refit."""
+        if self.refit and self.network.fused and next(self.parameters()).is_cpu:
+            return FusedRefit(self.refit)
+        return self.refit
 
     def weights(self) -> Weights:
         """The arrays of a model file."""
