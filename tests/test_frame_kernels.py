@@ -59,3 +59,9 @@ def test_fused_resizing_equals_the_definition(seed):
         assert torch.allclose(resize(first, factor), resize(first.double(), factor).float())
     product = planes.binned(first.double() * second, factor).float()
     assert torch.allclose(planes.binned_product(first, second, factor), product)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 40, 70), (1, 1), (90, 3)])
+def test_the_fused_blur_equals_the_definition(shape):
+    values = torch.from_numpy(rng().random(shape))
+    assert torch.allclose(planes.blur(values.float(), 4), planes.blur(values, 4).float())

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from photoncraft.compiled import resizing
+from photoncraft.compiled import filtering, resizing
 from photoncraft.compiled.compiler import Floats
 
 BLUR_REACH = 3  # sigmas, which hold 99.7% of a Gaussian
@@ -87,9 +87,11 @@ def blur(planes: Tensor, sigma: float) -> Tensor:
     if radius == 0:
         return planes
     gaussian = torch.exp(-0.5 * (torch.arange(-radius, radius + 1) / sigma) ** 2)
-    taps = (gaussian / gaussian.sum()).tolist()
+    taps = gaussian / gaussian.sum()
     padded = mirror(planes, radius, radius, radius, radius)
-    return _correlate(_correlate(padded, taps, axis=-2), taps, axis=-1)
+    if suits_kernels(padded):
+        return filtering.filtered(padded, taps, taps)[..., radius:-radius, radius:-radius]
+    return _correlate(_correlate(padded, taps.tolist(), axis=-2), taps.tolist(), axis=-1)
 
 
 def _correlate(planes: Tensor, taps: list[float], axis: int) -> Tensor:

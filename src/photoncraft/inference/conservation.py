@@ -31,4 +31,5 @@ def conserve(frames: Tensor, estimate: Tensor) -> Tensor:
 
 def _cells(planes: Tensor) -> Tensor:
     height, width = planes.shape[-2:]
-    return binned(F.pad(planes, (0, -width % CELL, 0, -height % CELL)), CELL)
+    padding = (0, -width % CELL, 0, -height % CELL)
+    return binned(F.pad(planes, padding) if any(padding) else planes, CELL)

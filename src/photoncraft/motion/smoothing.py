@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from photoncraft.motion import smoothing_cpu
+from photoncraft.compiled import filtering
 from photoncraft.planes import suits_kernels
 
 FAINTEST_WEIGHT = 1e-6  # smaller ones would be denormal in products, which is very slow
@@ -19,7 +19,7 @@ def window_sums(planes: Tensor, sigma: float, sigma_across: float | None = None)
     sigma_across = sigma_across or sigma
     height, width = planes.shape[-2:]
     if height + width > SMALL_SIDES and suits_kernels(planes):
-        return smoothing_cpu.window_sums(planes, _taps(sigma), _taps(sigma_across))
+        return filtering.filtered(planes, _taps(sigma), _taps(sigma_across))
     rows = _windows(height, sigma, planes.device)
     return rows @ planes @ _windows(width, sigma_across, planes.device)
 

@@ -23,6 +23,7 @@ FEWEST_SATURATED = 3  # pixels
 FEWEST_DIPS = 0.02  # of the pixels at the limit: more than a camera has dead ones
 POISSON_TOLERANCE = 0.1  # of the variance, beyond chance. The next candidate gain is 100% away
 WHOLE_NUMBERS_TESTED = 100_000
+VALUES_AT_ONCE = 2**15
 WILD = 1000  # times the range of all but the extreme 2% of the values
 SURE_BLOCKS = 100  # fewer cannot tell correlated noise from a scene
 # Variances from blocks, over those from pixels. Up to twice too high does the result no harm.
@@ -79,7 +80,7 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
     if saturation is not None:
         fit = fit._replace(curve=_raised_to_dips(fit.curve, sample.frames, saturation))
     if lowest == 0:
-        step = np.maximum(values, highest * (values == 0)).min()  # quicker than picking them
+        step = _least_above_zero(values, highest)
         if _counts_photons(values, step, fit.band_points):
             fit = Fit(TransferCurve(gain=step, zero=0), fit.band_points, WHITE, fit.band_points)
     is_white = (fit.spectrum == 1).all()
@@ -165,6 +166,12 @@ def _piles_up(values: np.ndarray, highest: float) -> bool:
     threshold = np.partition(below, -rank)[-rank]
     _, populations = np.unique(below[below >= threshold], return_counts=True)
     return at_top > FEWEST_SATURATED + 2 * populations[-4:].max()
+
+
+def _least_above_zero(values: np.ndarray, highest: float) -> float:
+    """Of values that are not negative. Parts stay in the cache, and no branch is mispredicted."""
+    parts = np.array_split(values, len(values) // VALUES_AT_ONCE + 1)
+    return min(np.maximum(part, highest * (part == 0)).min() for part in parts)
 
 
 def _counts_photons(values: np.ndarray, step: float, points: Points) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from photoncraft.compiled.threads import in_groups, parallel
+from photoncraft.data.regions import WHOLE, Region
 from photoncraft.data.stack import Movie
 from photoncraft.motion.patches import PATCH, aligned
 from photoncraft.noise.missing import missing_pixels
@@ -136,17 +137,23 @@ def draw_sample(planes: list[Plane]) -> Sample | None:
         groups = sampler.groups(offsets, sampler.sites)
         groups = [group for group in groups if not _has_repeat(group)]
         if groups:
-            frames = np.stack(groups, axis=1)
+            frames = _stacked(groups)
             if len(frames) > 1:
                 in_groups(partial(_register, frames), len(groups), sites_at_once(frames[0, 0]))
             weights = np.array(taps) / np.linalg.norm(taps)
             # Each frame adds to the level as it adds to the difference's variance.
-            level = np.tensordot(weights**2, frames, 1)
-            return Sample(level, np.tensordot(weights, frames, 1), frames, lag)
+            level, noise = parallel(partial(np.tensordot, b=frames, axes=1), (weights**2, weights))
+            return Sample(level, noise, frames, lag)
     return None
 
 
-def _has_repeat(group: np.ndarray) -> bool:
+def _stacked(groups: list[list[np.ndarray]], region: Region = WHOLE) -> np.ndarray:
+    """A region of each site's frames, as (frame, site, Y, X)."""
+    by_frame = zip(*groups, strict=True)
+    return np.array([[window[region] for window in windows] for windows in by_frame], "f8")
+
+
+def _has_repeat(group: list[np.ndarray]) -> bool:
     """Frames that are exact repeats have no noise between them."""
     return not all(((after > before) | (after < before)).any() for before, after in pairwise(group))
 
@@ -266,7 +273,7 @@ class _Sampler:
         frame = plane.movie.frame(time)[plane.colour]
         missing = missing_pixels(frame)
         window = np.s_[top : top + self.shape[0], left : left + self.shape[1]]
-        values = frame[window].astype("f8")
+        values = frame[window].astype(np.promote_types(frame.dtype, "f4"))  # which is exact
         if missing is not None:
             values[missing[window]] = np.nan
         highest = np.fmax.reduce(values, None)
@@ -276,7 +283,7 @@ class _Sampler:
         may_be_chance = values.size <= BLOCK
         return None if is_constant and not may_be_chance else values
 
-    def groups(self, offsets: list[int], sites: list[Site]) -> list[np.ndarray]:
+    def groups(self, offsets: list[int], sites: list[Site]) -> list[list[np.ndarray]]:
         """At each site, the frames at these offsets. A site moves on past blank frames."""
         groups = []
         taken = set()
@@ -289,9 +296,10 @@ class _Sampler:
                 if place in taken:
                     continue
                 taken.add(place)
-                frames = [self._read(plane, start + offset, top, left) for offset in offsets]
-                if all(frame is not None for frame in frames):
-                    groups.append(np.array(frames))
+                read = [self._read(plane, start + offset, top, left) for offset in offsets]
+                frames = [frame for frame in read if frame is not None]
+                if len(frames) == len(read):
+                    groups.append(frames)
                     break
         return groups
 
@@ -321,7 +329,7 @@ class _Sampler:
         if not groups:
             return None
         top, left = (self.shape - self.shape.clip(max=LAG_WINDOW)) // 2
-        frames = np.stack(groups, axis=1)[..., top : top + LAG_WINDOW, left : left + LAG_WINDOW]
+        frames = _stacked(groups, np.s_[top : top + LAG_WINDOW, left : left + LAG_WINDOW])
         later = (frames[lag : lag + run], frames[2 * lag :])
         near, far = parallel(lambda other: block_power(other - frames[:run]).mean(0), later)
         change = far[..., ~FINEST & ~LAG_BAND & (RADIUS > 0)].mean(-1)

@@ -1,4 +1,4 @@
-"""Gaussian windows on the CPU, where a plane is too large for matrix products to pay."""
+"""Separable filters of planes, with zeros outside."""
 
 from functools import partial
 
@@ -48,8 +48,8 @@ def _sum_planes(
                 out[index, y, x] = result[x]
 
 
-def window_sums(planes: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Filter the last two axes by these taps, of odd lengths. Outside is zero."""
+def filtered(planes: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Filter the last two axes by these taps, of odd lengths. Each core takes whole planes."""
     flat = planes.reshape(-1, *planes.shape[-2:]).contiguous().numpy()
     out = np.empty_like(flat)
     in_bands(partial(_sum_planes, flat, down.numpy(), across.numpy(), out), len(flat), 1)
