@@ -12,6 +12,7 @@ from photoncraft.networks import diffusion
 from photoncraft.networks._kernels import diffusion_cpu
 from photoncraft.networks._kernels.refit_cpu import FusedRefit
 from photoncraft.networks.refit import Refit
+from photoncraft.networks.refit_evidence import smoothed
 from photoncraft.networks.trdpd import Trdpd
 from photoncraft.temporal.rings import Rings, ring_offsets
 
@@ -135,6 +136,7 @@ def test_the_fused_refit_equals_the_definition(shape):
     means = torch.rand(shape[0] * shape[1], 12, *shape[2:])
     arguments = 9 * frames, 8 * estimate, relative_variance, Rings(means, means.round())
     assert torch.allclose(FusedRefit(refit)(*arguments), refit(*arguments), atol=1e-4)
+    assert torch.allclose(smoothed(frames), smoothed(frames.double()).float())  # fused and plain
 
 
 def test_the_poisson_step_minimises_its_energy():

@@ -1,4 +1,4 @@
-"""Separable filters of planes, with zeros outside."""
+"""Separable filters of planes."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from numpy import float32
 from torch import Tensor
 
 from photoncraft.compiled import simd
-from photoncraft.compiled.compiler import Flat, Floats, inlined, kernel, static_count
+from photoncraft.compiled.compiler import Flat, Floats, inlined, kernel, static_count, unsigned
 from photoncraft.compiled.simd import LANES
 from photoncraft.compiled.threads import in_bands
 
@@ -48,8 +48,34 @@ def _sum_planes(
                 out[index, y, x] = result[x]
 
 
+@kernel
+def _smooth_planes(planes: Floats, out: Floats) -> None:
+    count, height, width = planes.shape
+    line = np.empty(width + 2, float32)
+    two = float32(2)
+    for index in range(count):
+        plane = planes[index]
+        for y in range(height):
+            above = unsigned(max(y - 1, 0))
+            below = unsigned(min(y + 1, height - 1))
+            for x in range(width):
+                line[x + 1] = plane[above, x] + two * plane[y, x] + plane[below, x]
+            line[0] = line[1]
+            line[width + 1] = line[width]
+            for x in range(width):
+                out[index, y, x] = (line[x] + two * line[x + 1] + line[x + 2]) * float32(1 / 16)
+
+
+def binomial(planes: Tensor) -> Tensor:
+    """A binomial filter of 3 x 3 along the last two axes. The edge is repeated."""
+    flat = planes.reshape(-1, *planes.shape[-2:]).contiguous().numpy()
+    out = np.empty_like(flat)
+    _smooth_planes(flat, out)
+    return torch.from_numpy(out).view(planes.shape)
+
+
 def filtered(planes: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Filter the last two axes by these taps, of odd lengths. Each core takes whole planes."""
+    """Filter the last two axes by these taps, of odd lengths. Outside is zero."""
     flat = planes.reshape(-1, *planes.shape[-2:]).contiguous().numpy()
     out = np.empty_like(flat)
     in_bands(partial(_sum_planes, flat, down.numpy(), across.numpy(), out), len(flat), 1)

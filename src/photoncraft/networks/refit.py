@@ -74,4 +74,4 @@ def returned_light(evidence: Evidence, logits: Tensor) -> Tensor:
 
     factors = torch.cat([lost_share, lasting_gain + detail_gain, step_gain, novelty_gain], 1)
     fine = (enlarged(factors, 2) * evidence.shapes).sum(1, keepdim=True)
-    return enlarged(fine, 2) + enlarged(unsmoothed_gate, BIN) * evidence.residual
+    return enlarged(fine, 2).addcmul_(enlarged(unsmoothed_gate, BIN), evidence.residual)

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from photoncraft.planes import binned, binned_product, enlarged, grow_to_multiple
-from photoncraft.temporal.rings import RINGS, Rings
+from photoncraft.compiled import filtering
+from photoncraft.planes import binned, binned_product, enlarged, grow_to_multiple, suits_kernels
+from photoncraft.temporal.rings import LEAST_COUNT, RINGS, Rings
 
 BIN = 4  # pixels a side
 RING_PLANES = 2 * len(RINGS)
@@ -26,6 +27,7 @@ JUST_BEFORE = slice(0, 8, 2)  # 1 to 8 frames
 JUST_AFTER = slice(1, 6, 2)  # 1 to 4 frames, as a transient soon decays
 EARLIER = slice(4, None, 2)  # 3 to 32 frames
 EVERY_RING = slice(None)
+SPANS = (EVERY_RING, JUST_BEFORE, JUST_AFTER, EARLIER)
 
 
 class Evidence(NamedTuple):
@@ -48,10 +50,11 @@ class _Course(NamedTuple):
     lasting: Tensor  # fine: the residual of all frames in reach together
     step: Tensor  # fine
     novelty: Tensor  # fine
-    ring_residuals: Tensor  # in bins
+    ring_residuals: Tensor | None  # in bins
     counts: Tensor  # in bins, or one for each ring
 
 
+@torch.no_grad()
 def gather_evidence(
     frames: Tensor, estimate: Tensor, relative_variance: Tensor, rings: Rings | None
 ) -> Evidence:
@@ -76,22 +79,24 @@ def gather_evidence(
 
     bin_light = light[:, :1]
     step = binned(course.step, 2)
+    per_sigma = BIN / bin_light.sqrt()
+    ring_scores = per_sigma.new_zeros(()).expand(len(step), RING_PLANES, *step.shape[2:])
+    if course.ring_residuals is not None:
+        ring_scores = _compressed(course.ring_residuals.mul_(course.counts.sqrt()).mul_(per_sigma))
     # The factors bring the noise of each difference to about that of one frame's bin.
-    differences = [
-        lost[:, :1],
-        2 * lost[:, 1:2],
-        4 * lost[:, 2:],
-        course.ring_residuals * course.counts.sqrt(),
-        (bin_light - surroundings) / relative_variance.sqrt(),
-        2 * step,
-        4 * smoothed(step),
-    ]
-    z_scores = torch.cat([torch.cat(differences, 1) * (BIN / bin_light.sqrt()), fit_scores], 1)
+    lost_scores = torch.cat([lost[:, :1], 2 * lost[:, 1:2], 4 * lost[:, 2:]], 1)
+    bin_detail = (bin_light - surroundings) / relative_variance.sqrt()
+    shape_scores = torch.cat([bin_detail, 2 * step, 4 * smoothed(step)], 1)
     # Correlated noise has little power within a fine pixel, so it is cheaper to give back.
-    grain = binned_product(residual, residual, BIN) - binned(fine_residual.square(), 2)
+    grain = binned_product(residual, residual, BIN) - binned_product(
+        fine_residual, fine_residual, 2
+    )
     frames_each_side = course.counts.unflatten(1, (-1, 2)).sum(1)
     features = [
-        z_scores / (2 + z_scores.abs() / 4),
+        _compressed(lost_scores * per_sigma),
+        ring_scores,
+        _compressed(shape_scores * per_sigma),
+        _compressed(fit_scores),
         (smoothed(smoothed(grain / bin_light)).relu() + 0.05).log(),
         (powers[:, 1:2] * BIN**2 / bin_light).log1p() / 2,
         (frames_each_side.log1p() / 2).expand(-1, -1, *light.shape[2:]),
@@ -105,27 +110,41 @@ def _course(fine_residual: Tensor, fine_estimate: Tensor, rings: Rings | None) -
     if rings is None:
         no_change = torch.zeros_like(fine_residual)
         counts = fine_residual.new_zeros(len(fine_residual), RING_PLANES, 1, 1)
-        ring_residuals = binned(no_change, 2).expand(-1, RING_PLANES, -1, -1)
-        return _Course(fine_residual, no_change, no_change, ring_residuals, counts)
+        return _Course(fine_residual, no_change, no_change, None, counts)
 
-    counts = rings.counts if rings.is_uniform else grow_to_multiple(rings.counts, BIN)
-    grown = rings._replace(means=grow_to_multiple(rings.means, BIN), counts=counts)
-    means, counts = grown.binned(2)
-    sums = means * counts
+    means = grow_to_multiple(rings.means, BIN)
+    each_ring = torch.eye(RING_PLANES, device=means.device)
+    spans = torch.stack([each_ring[span].sum(0) for span in SPANS])
+    if rings.is_uniform:
+        counts = bin_counts = rings.counts
+        fine_means = binned(means, 2)
+        sums = _mixed(spans * counts.reshape(-1, 1, RING_PLANES), fine_means)
+        bin_means = binned(fine_means, 2)
+    else:
+        pixel_counts = grow_to_multiple(rings.counts, BIN)
+        counts = binned(pixel_counts, 2)
+        fine_sums = binned_product(means, pixel_counts, 2)
+        sums = _mixed(spans, fine_sums)
+        bin_counts = binned(counts, 2)
+        bin_means = binned(fine_sums, 2).div_(bin_counts.clamp(min=LEAST_COUNT))
 
-    def mean_residual(planes: slice, own: Tensor | float = 0) -> Tensor:
-        """Of some rings and one frame more, whose residual is `own`."""
-        count = counts[:, planes].sum(1, keepdim=True)
-        return (own + sums[:, planes].sum(1, keepdim=True) - count * fine_estimate) / (1 + count)
-
-    in_bins = Rings(means, counts).binned(2)
+    # The mean residual of each span of rings and one frame more, which only in the first has any.
+    span_counts = _mixed(spans, counts)
+    sums[:, :1] += fine_residual
+    residuals = sums.addcmul_(span_counts, fine_estimate, value=-1).div_(1 + span_counts)
+    lasting, just_before, just_after, earlier = residuals.split(1, 1)
     return _Course(
-        lasting=mean_residual(EVERY_RING, fine_residual),
-        step=smoothed(mean_residual(JUST_AFTER) - mean_residual(JUST_BEFORE)),
-        novelty=-smoothed(mean_residual(EARLIER)),
-        ring_residuals=in_bins.means - binned(fine_estimate, 2),
-        counts=in_bins.counts,
+        lasting=lasting,
+        step=smoothed(just_after - just_before),
+        novelty=smoothed(earlier).neg_(),
+        ring_residuals=bin_means.sub_(binned(fine_estimate, 2)),
+        counts=bin_counts,
     )
+
+
+def _mixed(weights: Tensor, planes: Tensor) -> Tensor:
+    """Weighted sums of the channels of (plane, channel, Y, X), one for each row of weights."""
+    return (weights @ planes.flatten(2)).unflatten(2, planes.shape[2:])
 
 
 def _fits(
@@ -136,9 +155,15 @@ def _fits(
     damping = FIT_DAMPING * surroundings / BIN**2
     damping = torch.cat([damping / frames_in_reach, damping.expand_as(powers)], 1)
     damped_powers = torch.cat([powers[:, :1], powers], 1) + damping
-    products = [binned(course.lasting * shapes[:, :1], 2), binned(fine_residual * shapes, 2)]
+    products = [binned_product(course.lasting, shapes[:, :1], 2)]
+    products += [binned_product(fine_residual, shape, 2) for shape in shapes.split(1, 1)]
     covariances = smoothed(torch.cat(products, 1))
     return covariances / damped_powers, 2 * covariances / (damped_powers * damping).sqrt()
+
+
+def _compressed(scores: Tensor) -> Tensor:
+    """In place: half of a small z-score, and never more than 4."""
+    return scores.div_(scores.abs().mul_(1 / 4).add_(2))
 
 
 def _ever_smoother(planes: Tensor) -> Tensor:
@@ -149,6 +174,8 @@ def _ever_smoother(planes: Tensor) -> Tensor:
 
 def smoothed(planes: Tensor) -> Tensor:
     """A binomial filter of 3 x 3."""
+    if suits_kernels(planes):
+        return filtering.binomial(planes)
     padded = F.pad(planes, (1, 1, 1, 1), "replicate")
     rows = padded[..., :-2, :] + 2 * padded[..., 1:-1, :] + padded[..., 2:, :]
     return (rows[..., :-2] + 2 * rows[..., 1:-1] + rows[..., 2:]) / 16

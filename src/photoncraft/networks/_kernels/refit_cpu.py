@@ -13,7 +13,8 @@ from photoncraft.networks._kernels.convolution_cpu import (
     packed,
     workspace,
 )
-from photoncraft.networks.refit import BIN, WIDTH, Refit
+from photoncraft.networks.refit import WIDTH, Refit
+from photoncraft.networks.refit_evidence import BIN
 
 INPUTS = FIRST_FREE_PLANE  # of the workspace
 
@@ -31,18 +32,19 @@ class FusedRefit(Refit):
         self._network = PackedNetwork([*residual, packed(refit.last, has_relu=False)])
         self._outputs = refit.last.out_channels
 
-    def _judge(self, features: Tensor) -> Tensor:
+    def judge(self, features: Tensor) -> Tensor:
+        """As `Refit.judge`."""
         count, _, height, width = features.shape
         hidden = (self._first_weights @ features.flatten(2)).add_(self._first_bias).relu_()
         planes = hidden.view(count, WIDTH, height, width).numpy().swapaxes(0, 1)
         answer = torch.empty(count, self._outputs, height, width)
 
-        def judge(group: slice) -> None:
+        def run(group: slice) -> None:
             inputs = planes[:, group]
             space = workspace("refit", inputs.shape[1:], INPUTS + LANES)
             space.view(INPUTS, WIDTH)[:] = inputs
             self._network.run(space, INPUTS)
             answer.numpy()[group] = space.view(OUTPUTS, self._outputs).swapaxes(0, 1)
 
-        in_groups(judge, count, MOST_GROUP_PIXELS // (height * width * BIN**2))
+        in_groups(run, count, MOST_GROUP_PIXELS // (height * width * BIN**2))
         return answer
