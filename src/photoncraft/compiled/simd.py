@@ -170,6 +170,20 @@ def store(_: Context, array: Type, at: Type, value: Type) -> _Intrinsic:
 
 
 @intrinsic
+def prefetch(_: Context, array: Type, at: Type) -> _Intrinsic:
+    """Start to bring array[at] into the second-level cache. Any place is safe."""
+
+    def emit(emitter: _Emitter, array: _Array, at: ir.Value) -> None:
+        address = emitter.address(array, at, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(emitter.builder.module, kind, "llvm.prefetch")
+        for_reading, locality, is_data = map(_INT, (0, 2, 1))
+        emitter.builder.call(function, [address, for_reading, locality, is_data])
+
+    return _instruction(types.none, (array, at), emit)
+
+
+@intrinsic
 def splat(_: Context, number: Type) -> _Intrinsic:
     """A number in every lane."""
     return _instruction(_VECTOR, (number,), lambda emitter, vector: vector)

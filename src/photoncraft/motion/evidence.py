@@ -49,7 +49,10 @@ def gather_evidence(
         The grid that the sums are taken on.
     """
     weights = upload(weights, frames.device)
-    covers = torch.tensordot(weights, inside, 1)
+    if inside.stride(0) == 0:  # all frames share it, as when nothing has moved
+        covers = weights.sum(1).view(-1, 1, 1, 1) * inside
+    else:
+        covers = torch.tensordot(weights, inside, 1)
     templates = torch.tensordot(weights, frames, 1)
     return evidence_against(frames, inside, templates, covers, binning, nodes)
 

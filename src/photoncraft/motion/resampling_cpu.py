@@ -33,7 +33,7 @@ SHARPNESS = -0.75  # of Keys' cubic, as in torch's bicubic interpolation
 LEAST_COUNT = 1e-6  # so that a mean of nothing is zero
 MOST_TAPS = 64  # along an axis. A field that tears a run further apart has left the frame
 BAND_ROWS = 16
-ROWS_AT_ONCE = 8  # of a shifted frame: a long read, whose sums still stay in the cache
+ROWS_AT_ONCE = 32  # of a shifted frame: a long read, whose sums still stay in the cache
 EDGE = 3  # pixels beyond a frame that the taps of a place on its rim can reach
 LANE_NUMBERS = np.arange(LANES, dtype=float32)
 
@@ -223,6 +223,7 @@ def _filter_down(
     start = min(max(leftmost, 0), task.width - 1)
     for run in range(start, min(max(leftmost + task.length + 3, 1), task.width), LANES):
         x = min(run, task.width - LANES)  # the frames have no slack
+        simd.prefetch(frames, rows[3] + task.width + x)
         total = load(frames, rows[0] + x) * weights[0]
         for tap in range(1, 4):
             total = total + load(frames, rows[tap] + x) * weights[tap]

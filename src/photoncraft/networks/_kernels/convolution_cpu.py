@@ -207,6 +207,12 @@ def _convolve(
             for at in range(tile * LANES, POINTS * NEXT_ROW, NEXT_ROW):
                 simd.store_rows(tiles, at, NEXT_POINT, _at_points(tiles, at, NEXT_POINT))
         for point in range(POINTS * POINTS):
+            # The next group comes from memory meanwhile, one pixel of each tile at a time.
+            offset = (point // POINTS - 1) * down + (point % POINTS - 1) * across
+            for tile in range(first + GROUP, min(first + 2 * GROUP, stop)):
+                at = (corners[unsigned(tile)] + offset) * LANES
+                simd.prefetch(space.floats, source * space.plane + at)
+                simd.prefetch(space.floats, target * space.plane + at)
             at = point * NEXT_POINT
             simd.store_rows(tiles, at, LANES, _mixed(tiles, at, layer.weights, point))
         for at in range(0, NEXT_ROW, LANES):
