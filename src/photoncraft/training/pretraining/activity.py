@@ -72,8 +72,8 @@ def traces(draw: RandomDraws, count: int) -> np.ndarray:
         sign = -1 if draw.sometimes(0.5) else 1
         return (sign * draw.log_uniform(0.02, 0.4) * onsets).astype("f4")
     heights = draw.log_uniform(0.15, 6) * 10 ** -draw.random.uniform(0, 1.2, onsets.shape)
-    slowest_decay = 300 if draw.sometimes(0.25) else 20
-    changes = _decaying(onsets * heights, draw.log_uniform(0.25, slowest_decay))
+    decay_times = (20, 1000) if draw.sometimes(0.15) else (0.25, 20)
+    changes = _decaying(onsets * heights, draw.log_uniform(*decay_times))
     if draw.sometimes(0.25):  # a gradual rise
         rise_time = draw.log_uniform(0.3, 3)
         changes = (1 - np.exp(-1 / rise_time)) * _decaying(changes, rise_time)

@@ -23,18 +23,19 @@ from photoncraft.training.pretraining.losses import PIXELS, error_floor
 
 # Of the squared error, relative to that in scenes with events.
 OBJECT_ERROR_WEIGHT = 0.15
-OTHER_WINDOW_WEIGHT = 1.2
-OTHER_STILL_WEIGHT = 0.6
+OTHER_WINDOW_WEIGHT = 1.6
+OTHER_STILL_WEIGHT = 0.9
 
 # Of the squared bias.
-EVENT_WEIGHT = 18
-LASTING_OBJECT_WEIGHT = 35
+EVENT_WEIGHT = 12
+LASTING_OBJECT_WEIGHT = 18
 STILL_OBJECT_WEIGHT = 18
 
 # What some events count for, relative to others. They are rare, or their bias is small.
-RING_FACTORS = (1, 1, 0.6, 0.6, 0.6, 0.6)  # by the ring in which the light differs
-EARLY_FACTOR = 30  # the frame before an onset
-SPIKE_FACTOR = 20  # one frame that differs from both sides
+RING_FACTORS = (0.8, 1, 0.6, 0.5, 0.5, 0.5, *[0.15] * 6)  # by the ring in which the light differs
+EARLY_FACTOR = 35  # the frame before an onset
+SPIKE_FACTOR = 14  # one frame that differs from both sides
+LASTING_FACTOR = 30  # a step that stays, and so is easy to be sure of
 SHARP_FACTOR = 4  # an outline that is sharp to the pixel
 CORRELATED_FACTOR = 5  # and that under correlated noise, where it is cheap to keep
 SHARPNESS = (0.05, 0.15)  # the share of an event that smoothing removes: from soft to sharp
@@ -42,12 +43,12 @@ CORRELATED_GRAIN = 0.35  # of the variance: the most that such noise has at the 
 
 # Squared sizes, in standard deviations.
 FAINTEST_EVENT = 20  # gets half the weight
-CLEAR_EVENT = 30  # above it, the weight grows with the size
+CLEAR_EVENT = 20  # above it, the weight grows with the size
 LARGEST_EVENT = 400
-SIZE_EXPONENT = 0.8
 FAINTEST_OBJECT = 4
 CLEAR_OBJECT = 25  # above it, the bias counts as a share of the size
 
+LONG_AFTER = 9  # the ring of 9 to 16 frames after
 EVENT_SMOOTHINGS = 4  # of bins: the window under which an event is sized
 EVENT_AREA = 212  # pixels under that window, with its peak at 1
 FREE_LOGIT = 3  # beyond it a gate is drawn back, or it would shut for good early in training
@@ -126,43 +127,47 @@ def _try(estimator: Estimator, noisy: Tensor, clean: Tensor, rings: Rings | None
 
 
 def _event_bias(trial: Trial, events: Exposure) -> Tensor:
-    """The squared share of each near ring's true difference that has leaked into the frame."""
-    near = slice(1, 1 + len(RING_FACTORS))
+    """The squared share of each ring's true difference that has leaked into the frame."""
     clean, counts = (values.chunk(2)[0] for values in (events.clean, events.counts))
     variance = clean[:, :1] + DARK_LEVEL
-    changes = (clean[:, near] - clean[:, :1]) * (counts[:, near] > 0)
+    changes = (clean[:, 1:] - clean[:, :1]) * (counts[:, 1:] > 0)
     sizes = _event_sums(changes.square() / variance) + TINY
     first, second = (
         _event_sums(errors * changes / variance) / sizes for errors in trial.errors.chunk(2)
     )
     found = sizes.square() / (sizes.square() + FAINTEST_EVENT**2)
-    weights = found * (1 + sizes.clamp(max=LARGEST_EVENT) / CLEAR_EVENT) ** SIZE_EXPONENT
-    emphasis = _emphasis(changes, sizes, variance, trial.residuals.chunk(2)[0])
+    weights = found * (1 + sizes.clamp(max=LARGEST_EVENT) / CLEAR_EVENT)
+    emphasis = _emphasis(changes, sizes, counts[:, 1:], variance, trial.residuals.chunk(2)[0])
     return (weights * emphasis * first * second).sum(1).mean()
 
 
-def _emphasis(changes: Tensor, sizes: Tensor, variance: Tensor, residuals: Tensor) -> Tensor:
+def _emphasis(
+    changes: Tensor, sizes: Tensor, counts: Tensor, variance: Tensor, residuals: Tensor
+) -> Tensor:
     """How much each ring's leak counts, by the kind of event."""
     before, after = sizes[:, :2].split(1, 1)
     is_early = after / (after + 4 * before)
+    long_after = sizes[:, LONG_AFTER, None]
+    is_lasting = sizes / (sizes + 20 * long_after) * (counts[:, LONG_AFTER, None] > 0)
     both_sides = _event_sums(changes[:, :1] * changes[:, 1:2] / variance)
     is_spike = (both_sides.relu() / torch.maximum(before, after)) ** 3
-    soft, sharp = SHARPNESS
     sharpness = _event_sums((changes - smoothed(changes)) * changes / variance) / sizes
+    soft, sharp = SHARPNESS
     is_sharp = ((sharpness - soft) / (sharp - soft)).clamp(0, 1)
     grain = (residuals - enlarged(binned(residuals, 2), 2)).square().mean(PIXELS, keepdim=True)
     is_correlated = grain < CORRELATED_GRAIN * variance.mean(PIXELS, keepdim=True)
     outline = SHARP_FACTOR * is_sharp * (1 + (CORRELATED_FACTOR - 1) * is_correlated)
+    shape = 1 + outline + LASTING_FACTOR * is_lasting
 
     factors = [torch.full_like(before, factor) for factor in RING_FACTORS]
     factors[1] = factors[1] * (1 + (EARLY_FACTOR - 1) * is_early)
     for ring in range(0, len(factors), 2):  # those before the frame, which an onset differs from
-        factors[ring] = factors[ring] * (1 + outline[:, ring, None])
+        factors[ring] = factors[ring] * shape[:, ring, None]
     return torch.cat(factors, 1) * (1 + SPIKE_FACTOR * is_spike)
 
 
 def _event_sums(planes: Tensor) -> Tensor:
-    """Sums under the window of an event, round each bin."""
+    """Sums of pixels under the window of an event, round each bin."""
     means = binned(planes, BIN)
     for _ in range(EVENT_SMOOTHINGS):
         means = smoothed(means)
