@@ -1,4 +1,4 @@
-"""With `trdpd-events`, events keep their size and none are made up.
+"""Events keep their size and none are made up.
 
 These are small versions of the experiments in benchmarks/events.py.
 """
@@ -8,38 +8,48 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tifffile
 
 import photoncraft as pc
 
 events = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "events.py"))
-denoise = partial(pc.denoise, axes="TYX", model="trdpd-events")
+denoise = partial(pc.denoise, axes="TYX")
 pytestmark = pytest.mark.slow
 
 
 def test_calcium_transients_keep_their_height_and_do_not_show_early():
     figures = events.calcium(denoise, frames=200)
-    assert 0.5 < figures["height kept, 2.5 to 4 sd"] < 1.06
+    assert 0.55 < figures["height kept, 2.5 to 4 sd"] < 1.06
     assert 0.85 < figures["height kept, 4 to 6 sd"] < 1.06
     assert 0.93 < figures["height kept, 6 to 12 sd"] < 1.06
     assert abs(figures["shown a frame early, 4 to 6 sd"]) < 0.1
     assert figures["trace error, of the raw trace's"] < 0.5
 
 
-def test_with_only_the_past_it_keeps_more_of_a_transient_than_the_default_model():
+def test_transients_keep_their_height_with_only_the_past():
     figures = events.calcium(partial(denoise, pool="past"), frames=200)
-    default = events.calcium(partial(denoise, pool="past", model="trdpd"), frames=200)
-    for sizes in ("2.5 to 4", "4 to 6", "6 to 12"):
-        name = f"height kept, {sizes} sd"
-        assert default[name] + 0.03 < figures[name] < 1.06
+    assert 0.88 < figures["height kept, 4 to 6 sd"] < 1.06
+    assert 0.93 < figures["height kept, 6 to 12 sd"] < 1.06
+
+
+def test_transients_keep_their_height_on_a_shaking_sample():
+    shifts = np.random.default_rng(0).integers(-3, 4, (200, 2))
+
+    def moved(movie, sign):
+        return np.array([np.roll(f, sign * s, (0, 1)) for f, s in zip(movie, shifts, strict=True)])
+
+    figures = events.calcium(lambda movie: moved(denoise(moved(movie, 1)), -1), frames=200)
+    assert 0.85 < figures["height kept, 4 to 6 sd"] < 1.06
+    assert 0.93 < figures["height kept, 6 to 12 sd"] < 1.06
 
 
 def test_transients_keep_their_height_under_real_correlated_noise(data):
     recording = tifffile.imread(data / "timelapse" / "two_photon_calcium.tif")[:130]
     figures = events.planted(denoise, recording)
-    assert 0.68 < figures["height kept, 6 sd"] < 1.06
-    assert 0.83 < figures["height kept, 12 sd"] < 1.06
+    assert 0.76 < figures["height kept, 6 sd"] < 1.06
+    assert 0.88 < figures["height kept, 12 sd"] < 1.06
 
 
 def test_voltage_spikes_keep_their_depth():
