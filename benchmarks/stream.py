@@ -50,12 +50,13 @@ def speed(sides: list[int], count: int) -> None:
             row(label, "given" if noise else "measured", 1e3 * both, *map(float, figures))
 
 
-def memory(count: int, side: int) -> None:
-    heading("Frames pushed", "Resident memory, MB")
+def memory(count: int, side: int, every: int) -> None:
+    heading("Frames", "Resident memory, MB")
     frames = filmed(side, 500, 0)
     stream = pc.Stream(stabilise=True)
     for number in range(1, count + 1):
-        stream.push(frames[number % len(frames)])
+        take = stream.add if number % every else stream.push
+        take(frames[number % len(frames)])
         if number == 1000 or number % max(count // 5, 1) == 0:
             row(f"{number:,}", psutil.Process().memory_info().rss / 1e6)
 
@@ -66,8 +67,9 @@ if __name__ == "__main__":
     options.add_argument("--frames", type=int, default=256, help="of each timed movie")
     options.add_argument("--pushes", type=int, default=100_000, help="for the memory")
     options.add_argument("--small-side", type=int, default=32, help="of those frames")
+    options.add_argument("--every", type=int, default=1, help="push these, and add the others")
     chosen = options.parse_args()
     if chosen.sides:
         speed(chosen.sides, chosen.frames)
     if chosen.pushes:
-        memory(chosen.pushes, chosen.small_side)
+        memory(chosen.pushes, chosen.small_side, chosen.every)

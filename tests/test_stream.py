@@ -242,14 +242,17 @@ def held_by(root):
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow():
-    frames = counted(still_movie(64, shape=(16, 16)))
-    stream = pc.Stream(stabilise=True)
+@pytest.mark.parametrize(
+    ("side", "noise", "blocks"), [(16, None, 12), (32, COUNTS, 5)], ids=["measuring", "tracking"]
+)
+def test_memory_does_not_grow(side, noise, blocks):
+    frames = counted(still_movie(64, shape=(side, side)))
+    stream = pc.Stream(noise, stabilise=True)
     held = []
-    for _ in range(12):
+    for _ in range(blocks):
         last_of(frames, stream)
         held.append(held_by(stream))
-    assert held[-1] == held[-3] < held[6]
+    assert held[-1] == held[-2] == held[-3]
 
 
 @pytest.mark.slow
