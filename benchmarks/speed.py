@@ -18,7 +18,7 @@ from photoncraft.training.patchcraft.sampler import PairSampler
 
 SIDE = 512
 FRAMES = 128
-PARTS = ("peers", "preview", "inputs", "training")
+PARTS = ("peers", "preview", "inputs", "checks", "training")
 
 
 def movie(shape: tuple[int, ...], shake: int = 0) -> np.ndarray:
@@ -97,6 +97,26 @@ def kinds_of_input() -> None:
         row(name, milliseconds(costs[-1]), costs[-1] / costs[0])
 
 
+def run_command(folder: str, *words: str) -> None:
+    command = [sys.executable, "-m", "photoncraft", *words, "--overwrite"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
+def checks() -> None:
+    heading("A command, on 96 frames of 512 x 512", "Time", "Relative to the first")
+    commands = (
+        "denoise in.tif -o out.tif",
+        "denoise in.tif -o out.tif --report",
+        "check in.tif -o checks",
+    )
+    times = []
+    with tempfile.TemporaryDirectory() as folder:
+        pc.write(Path(folder, "in.tif"), movie((96, SIDE, SIDE)), axes="TYX")
+        for command in commands:
+            times.append(seconds(partial(run_command, folder, *command.split())))
+            row(f"`{command}`", f"{times[-1]:.1f} s", times[-1] / times[0])
+
+
 def training_and_start_up() -> None:
     pairs = pc.craft_pairs(movie((40, 256, 256)), axes="TYX", count=100, device="cpu")
     batch = PairSampler(pairs, pairs.s_min, True, np.random.default_rng(0)).draw(8)
@@ -116,19 +136,7 @@ def training_and_start_up() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         pc.write(Path(folder, "in.tif"), movie((6, SIDE, SIDE)), axes="TYX")
-        command = [
-            sys.executable,
-            "-m",
-            "photoncraft",
-            "denoise",
-            "in.tif",
-            "-o",
-            "out.tif",
-            "--overwrite",
-        ]
-        whole = seconds(
-            lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), 3
-        )
+        whole = seconds(partial(run_command, folder, "denoise", "in.tif", "-o", "out.tif"), 3)
     torch_alone = seconds(
         lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True), 3
     )
@@ -146,11 +154,12 @@ if __name__ == "__main__":
     arguments = options.parse_args()
     if "peers" in arguments.only and not arguments.fast_bm3d:
         options.error("the peers need --fast-bm3d")
-    pc.denoise(movie((12, 128, 128), 4), axes="TYX", device="cpu")  # compiles the kernels
+    pc.denoise(movie((12, 256, 256), 4), axes="TYX", device="cpu")  # compiles the kernels
     parts = (
         partial(beside_the_peer, arguments.fast_bm3d),
         preview,
         kinds_of_input,
+        checks,
         training_and_start_up,
     )
     for name, part in zip(PARTS, parts, strict=True):

@@ -51,7 +51,7 @@ def binned(planes: Floats, weights: Floats | None, factor: int) -> Floats:
 
 
 @inlined
-def _between(index: int, factor: int, length: int) -> tuple[int, int, float32]:
+def _between(index: int, factor: int, length: int) -> tuple[unsigned, unsigned, float32]:
     """The two coarse pixels that a fine one lies between, and the second's weight."""
     place = max((index + 0.5) / factor - 0.5, 0)
     return unsigned(place), unsigned(min(int(place) + 1, length - 1)), float32(place - int(place))

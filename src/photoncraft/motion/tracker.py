@@ -8,7 +8,6 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -214,8 +213,10 @@ class MotionTracker:
             {time: self._read(time) for time in times[start : start + size]}
             for start in range(0, len(times), size)
         )
-        work = partial(on_device, self._device, self._pyramids_of)
-        results = overlapped(work, groups) if self._device.type == "cpu" else map(work, groups)
+        if self._device.type == "cpu":
+            results = overlapped(self._pyramids_of, groups)
+        else:
+            results = (on_device(self._device, self._pyramids_of, group) for group in groups)
         pyramids = {time: pyramid for result in results for time, pyramid in result.items()}
         return {time: pyramids.get(time) for time in times}
 

@@ -181,7 +181,7 @@ def _shows_change(differences: np.ndarray) -> np.ndarray:
         np.add.reduceat(np.add.reduceat(images**2, columns, axis=-1), rows, axis=-2)
         for images in (differences[..., 1:, 1:], finest)
     )
-    return (power > CHANGE * white).any(axis=(-2, -1))
+    return np.asarray((power > CHANGE * white).any(axis=(-2, -1)))
 
 
 def _whole_frame_shifts(frames: np.ndarray, references: np.ndarray) -> np.ndarray:
