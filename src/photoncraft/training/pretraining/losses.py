@@ -15,7 +15,7 @@ POISSON_FLOOR = 1e-3  # of the noise's variance
 
 # Where a scene changes, the error over a cell's area counts for more. Without this, least squares
 # would give up the faint events, which take few pixels.
-EVENT_WEIGHT = 3
+EVENT_WEIGHT = 1
 EVENT_SIGMA = 2.5  # pixels: the area over which a change is sized
 EVENT_RINGS = 8  # those that reach 8 frames either way
 HALF_WEIGHT_SIZE = 2  # the squared size, in standard deviations, that gets half the weight

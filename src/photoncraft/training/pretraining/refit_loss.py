@@ -33,7 +33,7 @@ STILL_OBJECT_WEIGHT = 18
 
 # What some events count for, relative to others. They are rare, or their bias is small.
 RING_FACTORS = (0.8, 1, 0.6, 0.5, 0.5, 0.5, *[0.15] * 6)  # by the ring in which the light differs
-EARLY_FACTOR = 35  # the frame before an onset
+EARLY_FACTOR = 55  # the frame before an onset
 SPIKE_FACTOR = 14  # one frame that differs from both sides
 LASTING_FACTOR = 30  # a step that stays, and so is easy to be sure of
 SHARP_FACTOR = 4  # an outline that is sharp to the pixel
@@ -148,7 +148,7 @@ def _emphasis(
     before, after = sizes[:, :2].split(1, 1)
     is_early = after / (after + 4 * before)
     long_after = sizes[:, LONG_AFTER, None]
-    is_lasting = sizes / (sizes + 20 * long_after) * (counts[:, LONG_AFTER, None] > 0)
+    is_lasting = sizes / (sizes + 40 * long_after) * (counts[:, LONG_AFTER, None] > 0)
     both_sides = _event_sums(changes[:, :1] * changes[:, 1:2] / variance)
     is_spike = (both_sides.relu() / torch.maximum(before, after)) ** 3
     sharpness = _event_sums((changes - smoothed(changes)) * changes / variance) / sizes
