@@ -8,6 +8,7 @@ from common import heading, parser, row
 
 import photoncraft as pc
 from photoncraft.checks import correlations
+from photoncraft.checks.plausibility import overstatement
 from photoncraft.checks.summary import Examination
 from photoncraft.progress import finish
 
@@ -28,6 +29,7 @@ def examine(name: str, run: str, denoiser: pc.Denoiser) -> None:
         likeness.excess_power,
         likeness.correlation * likeness.skewness,
         f"{correlations.repetition(clip).correlation:.3f}",
+        overstatement(clip, denoiser.noise[0]),
         len(summary.flagged),
         "quiet" if summary.is_sound else "fires",
         "" if event is None else f"{event:.1f}",
@@ -48,7 +50,7 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("names", nargs="*", help="cases; by default all")
     arguments = options.parse_args()
-    statistics = ("Excess power", "Likeness", "Repetition", "Frames flagged")
+    statistics = ("Excess power", "Likeness", "Repetition", "Model over data", "Frames flagged")
     heading("Case", "Run", *statistics, "Check", "Smallest event (sd)")
     for group in cases.GROUPS:
         for case in group(arguments.data):

@@ -69,11 +69,13 @@ def test_bright_detail_as_fine_as_a_pixel_is_not_blurred_by_interpolation():
 
 def test_what_lay_outside_the_frame_is_left_out():
     light, _ = moving("jump", 10, frames=40, side=96)
-    frame = denoiser_of(counted(light)).frame((35, 0, 0))
+    denoiser = denoiser_of(counted(light))
+    frame = denoiser.frame((35, 0, 0))
     newly_seen = np.s_[2:20, 30:70]
     assert frame.pooled[0][newly_seen].max() <= 9.01  # only the frames since the jump
     assert frame.pooled[0, 40:80, 10:60].mean() > 25
-    assert abs((frame.values[0] - light[35])[newly_seen].mean()) < 0.2
+    errors = [denoiser.frame((time, 0, 0)).values[0] - light[time] for time in range(33, 38)]
+    assert abs(np.mean(errors, 0)[newly_seen].mean()) < 0.2
 
 
 @pytest.mark.slow

@@ -76,12 +76,16 @@ def test_the_summarys_figures_agree_with_the_truth(frames):
     assert brightness_error < summary.brightness_error + 1e-3 < 0.05
     places = rng(5).permutation(list(np.ndindex(5, 5)))[:20] * 28 + 14
     spots = sum(spot(light.shape[1:], place) for place in places)
-    for factor, survives in ((0.5, False), (2, True)):
-        height = factor * summary.faintest_spot
+
+    def kept(height):
         lit = light.copy()
         lit[middle] += spots * height / 2
-        shown = pc.denoise(filmed(lit, 3), axes="TYX", noise=CAMERA) - 2 * light - 100
-        assert (shown[middle][*places.T].mean() / height > 0.5) == survives
+        retakes = [pc.denoise(filmed(lit, seed), axes="TYX", noise=CAMERA) for seed in (3, 4, 5)]
+        shown = np.mean(retakes, 0) - 2 * light - 100
+        return shown[middle][*places.T].mean() / height
+
+    assert kept(summary.faintest_spot) == pytest.approx(0.5, abs=0.15)
+    assert kept(2 * summary.faintest_spot) > 0.5
 
 
 @pytest.mark.slow
@@ -129,8 +133,16 @@ def test_a_crowded_scene_taken_for_noise_is_told_though_no_flag_shows_it():
     assert summary_of(noisy, noise=CAMERA).is_sound
     spoiled = summary_of(noisy, noise=pc.NoiseModel(20, 100, 5))
     assert not spoiled.flagged
-    assert "looks like the scene" in spoiled.flag_sentence
+    assert "times too high" in spoiled.flag_sentence
     assert "No lost structure" not in spoiled.flag_sentence
+
+
+def test_particles_that_too_high_a_strength_erases_look_like_the_scene():
+    particles = 100.0 * (rng().random((6, 96, 96)) < 0.02)
+    noisy = filmed(5 + ndimage.gaussian_filter(particles, (0, 1.3, 1.3)))
+    sentence = summary_of(noisy, noise=CAMERA, strength=10).flag_sentence
+    assert "looks like the scene" in sentence
+    assert "times too high" not in sentence
 
 
 @pytest.mark.slow

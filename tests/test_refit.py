@@ -51,6 +51,16 @@ def test_any_shape_and_light_gives_numbers(refit, seed):
     assert result.isfinite().all()
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_darkness_beside_bright_light_gives_back_no_more_than_was_lost(refit, seed):
+    estimate = 1e4 * torch.from_numpy(rng(seed).random((1, 1, 6, 6)) < 0.5).float()
+    estimate = estimate.repeat_interleave(8, 2).repeat_interleave(8, 3)
+    frames = estimate - 10 * (estimate == 0)  # as when the zero level is read too high
+    refit.last.bias.copy_(torch.from_numpy(rng(seed).normal(0, 3, len(refit.last.bias))))
+    result = refit(frames, estimate, torch.ones_like(frames), None)
+    assert (result - estimate).abs().max() < 100
+
+
 def test_nothing_beyond_its_halo_has_any_effect(refit):
     frames, estimate, variance, rings = arguments((96, 40))
     lower = np.s_[16:, :]
@@ -88,15 +98,15 @@ def test_a_model_is_saved_with_its_refit_and_denoising_applies_it(refit, tmp_pat
     assert abs(loaded - without).max() > 0.05
 
 
-@pytest.mark.parametrize(("axes", "is_refitted"), [("ZYX", False), ("TZYX", True), ("YX", True)])
-def test_only_a_lone_z_stack_goes_without(refit, axes, is_refitted):
+@pytest.mark.parametrize("axes", ["ZYX", "TZYX", "YX"])
+def test_every_kind_of_stack_is_refitted(refit, axes):
     noisy = counted(np.full((3, 3, 40, 40)[-len(axes) :], 5))
     model = pc.load_model("trdpd")
     results = []
     for stage in (None, refit):
         model.estimator.refit = stage
         results.append(pc.denoise(noisy, axes=axes, model=model, noise=pc.NoiseModel(gain=1)))
-    assert np.array_equal(*results) != is_refitted
+    assert not np.array_equal(*results)
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ class Summary:
     faintest_spot: float  # the peak height, in counts, of a one-frame spot that keeps half of it
     smallest_event: float | None  # in sd of the raw trace, that keeps 90%. None with no time axis
     flags: dict[int, list[Flag]]  # by frame, for every frame that was examined
-    warnings: tuple[str, ...]  # a sentence for each failed test that uses no noise model
+    warnings: tuple[str, ...]  # a sentence for each failed test that does not trust the noise model
     example: Example = field(repr=False)
 
     @property

@@ -2,12 +2,14 @@
 
 import math
 from contextlib import closing
+from itertools import cycle
 
 import numpy as np
 
 from photoncraft.checks import correlations
 from photoncraft.checks.findings import Example, Summary
 from photoncraft.checks.planting import Excerpt, brightest_region
+from photoncraft.checks.plausibility import MOST_OVERSTATED, overstatement
 from photoncraft.checks.residual import Flag, flags, light_by_brightness
 from photoncraft.checks.traces import stored
 from photoncraft.data.lazy import IndexableArray
@@ -143,6 +145,12 @@ class Examination:
             warnings.append(
                 "What was removed looks like the scene, not like noise: the noise model or the "
                 "strength is probably too high."
+            )
+        too_high = max(map(overstatement, clips, cycle(self._noise)))
+        if too_high > MOST_OVERSTATED:
+            warnings.append(
+                f"The noise model is at least {too_high:.0f} times too high for these frames, "
+                "which costs detail: check its gain, or let it be measured."
             )
         repetitions = [correlations.repetition(clip) for clip in clips]
         if any(repetition.is_scene for repetition in repetitions):

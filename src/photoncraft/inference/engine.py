@@ -113,12 +113,10 @@ class Engine:
     def _job(self, times: range, region: Region, read: Read) -> Job:
         rings = self._near.cover(times, read)
         buffer = self._near.buffer
-        layout = self.movie.layout
-        along_depth = layout.time is None and layout.depth is not None
         run = self._runner.pipeline.run
         return Job(
             [buffer.frame(time) for time in times],
-            lambda: run(buffer.photons(times), rings, region, along_depth=along_depth),
+            lambda: run(buffer.photons(times), rings, region),
         )
 
     def _run(self, region: Region, job: Job) -> list[Denoised]:

@@ -35,7 +35,6 @@ class Pipeline:
         rings: RingSource | None,
         region: Region = WHOLE,
         pooled: Estimate | None = None,
-        along_depth: bool = False,
     ) -> Estimate:
         """Denoise a region of some frames.
 
@@ -49,11 +48,8 @@ class Pipeline:
             The rows and columns that are wanted.
         pooled : Estimate, optional
             The whole frames, if they have been through `pool` already.
-        along_depth : bool
-            The rings are planes of a Z stack. The refit is then left out, as it would take
-            changes with depth for events and give their noise back.
         """
-        refit = None if along_depth else self._refit
+        refit = self._refit
 
         def estimate(batch: Tensor, tile: Region) -> Estimate:
             needs_rings = pooled is None or refit is not None

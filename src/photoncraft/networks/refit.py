@@ -69,9 +69,9 @@ def returned_light(evidence: Evidence, logits: Tensor) -> Tensor:
 
     # The rest of the residual comes back at a bandwidth that suits the event, or not at all.
     choices = logits[:, FITS:].softmax(1)
-    lost_share = (choices[:, :BANDWIDTHS] * evidence.lost_shares).sum(1, keepdim=True)
+    lost = (choices[:, :BANDWIDTHS] * evidence.lost).sum(1, keepdim=True)
     unsmoothed_gate = choices[:, BANDWIDTHS, None]
 
-    factors = torch.cat([lost_share, lasting_gain + detail_gain, step_gain, novelty_gain], 1)
+    factors = torch.cat([lost, lasting_gain + detail_gain, step_gain, novelty_gain], 1)
     fine = (enlarged(factors, 2) * evidence.shapes).sum(1, keepdim=True)
     return enlarged(fine, 2).addcmul_(enlarged(unsmoothed_gate, BIN), evidence.residual)

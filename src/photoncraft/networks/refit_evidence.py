@@ -35,9 +35,9 @@ class Evidence(NamedTuple):
 
     features: Tensor  # in bins, each of about unit size
     residual: Tensor  # the frame minus the estimate, in pixels
-    lost_shares: Tensor  # the residual as a share of the light, in bins, at each bandwidth
-    # Fine planes: the light; its detail; the step from just before the frame to just after it;
-    # and the novelty, which is how the estimate differs from earlier frames.
+    lost: Tensor  # each bin's part of the residual, by its light, at each bandwidth
+    # Fine planes: the light, relative to its bin's; its detail; the step from just before the
+    # frame to just after it; and the novelty, by which the estimate differs from earlier frames.
     shapes: Tensor
     # In bins: the least-squares fit of the detail to the residual of all frames in reach, and
     # those of the detail, the step and the novelty to the frame's residual.
@@ -73,11 +73,13 @@ def gather_evidence(
     lost = _ever_smoother(binned(fine_residual, 2))
     surroundings = smoothed(light[:, 1:2])
     detail = fine_light - enlarged(surroundings, 2)
-    shapes = torch.cat([fine_light, detail, course.step, course.novelty], 1)
+    bin_light = light[:, :1]
+    # Unlike a share of the light, this cannot carry a dark bin's deficit into a bright neighbour.
+    proportion = fine_light / enlarged(bin_light, 2)
+    shapes = torch.cat([proportion, detail, course.step, course.novelty], 1)
     powers = smoothed(binned_product(shapes[:, 1:], shapes[:, 1:], 2))
     slopes, fit_scores = _fits(fine_residual, course, shapes[:, 1:], powers, surroundings)
 
-    bin_light = light[:, :1]
     step = binned(course.step, 2)
     per_sigma = BIN / bin_light.sqrt()
     ring_scores = per_sigma.new_zeros(()).expand(len(step), RING_PLANES, *step.shape[2:])
@@ -103,7 +105,7 @@ def gather_evidence(
         relative_variance.log() / 2,
         (bin_light.log() / 4).tanh(),
     ]
-    return Evidence(torch.cat(features, 1), residual, lost / light, shapes, slopes)
+    return Evidence(torch.cat(features, 1), residual, lost * (bin_light / light), shapes, slopes)
 
 
 def _course(fine_residual: Tensor, fine_estimate: Tensor, rings: Rings | None) -> _Course:

@@ -62,8 +62,6 @@ class Validator:
             _with_nearest_frames(batch, pairs, members)
             for batch, members in zip(self._as_trained, groups, strict=True)
         ]
-        layouts = [crafter.burst.source.movie.layout for crafter in pairs.crafters]
-        self._along_depth = all(layout.time is None for layout in layouts)
         self._inputs = torch.cat([batch.inputs for batch in self._batches])
         self._targets = torch.cat([batch.targets for batch in self._batches])
         self._held_out = torch.cat([batch.held_out for batch in self._batches])
@@ -110,7 +108,7 @@ class Validator:
         results = []
         for batch in batches:
             rings = batch.rings.within if batch.rings else None
-            results.append(pipeline.run(batch.inputs, rings, along_depth=self._along_depth).photons)
+            results.append(pipeline.run(batch.inputs, rings).photons)
         return torch.cat(results)
 
     def _error_ratio(self, photons: Tensor, divergence: np.ndarray) -> float:

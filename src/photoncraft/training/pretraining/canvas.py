@@ -46,7 +46,8 @@ def random_fields(draw: RandomDraws, finest: float, coarsest: float, count: int 
 
 def through_lens(draw: RandomDraws, canvases: np.ndarray) -> np.ndarray:
     """Blur by a point spread function, at times with the haze of what is out of focus."""
-    transfer = gaussian_transfer(draw.log_uniform(0.7, 2.8), _FREQUENCY_SQUARED)
+    sigmas = (0.3, 0.7) if draw.sometimes(0.25) else (0.7, 2.8)  # some cameras undersample
+    transfer = gaussian_transfer(draw.log_uniform(*sigmas), _FREQUENCY_SQUARED)
     if draw.sometimes(0.5):
         haze = gaussian_transfer(draw.log_uniform(3, 10), _FREQUENCY_SQUARED)
         transfer += draw.uniform(0, 2) * haze

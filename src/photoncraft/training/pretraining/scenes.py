@@ -24,6 +24,8 @@ SHORT_LINE_POINTS = 40
 
 def structures(draw: RandomDraws) -> np.ndarray:
     """A clip of one kind of structure, at times over fainter ones of the other kinds."""
+    if draw.sometimes(0.2):
+        return _micropattern(draw)
     kinds = [_puncta, _filaments, _cells]
     brightest = kinds.pop(draw.index(len(kinds)))
     frames = unit_peak(brightest(draw))
@@ -90,6 +92,16 @@ def _cells(draw: RandomDraws) -> np.ndarray:
     fine_grain = draw.uniform(0, 0.7) * random_fields(draw, 0.6, 2)
     coarse_grain = draw.uniform(0, 0.5) * random_fields(draw, 2, 10)
     return film(draw, through_lens(draw, bodies * np.exp(fine_grain + coarse_grain))[0])
+
+
+def _micropattern(draw: RandomDraws) -> np.ndarray:
+    """Rectangles whose edges and corners are sharp to the pixel, as on a test target."""
+    width = draw.log_uniform(2, 16)
+    rows, columns = ((np.arange(CANVAS_SIDE) + draw.index(16)) // width for _ in range(2))
+    is_lit = draw.flags(draw.uniform(0.1, 0.6), int(rows.max()) + 1, int(columns.max()) + 1)
+    tiles = is_lit * np.exp(draw.uniform(0, 0.5) * draw.normal(*is_lit.shape))
+    image = tiles[np.ix_(rows.astype(int), columns.astype(int))]
+    return film(draw, image.astype("f4"), moves=0.4)
 
 
 def cell_bodies(draw: RandomDraws, field: np.ndarray) -> np.ndarray:
