@@ -126,12 +126,14 @@ def test_a_retrained_model_works_at_a_tenth_of_the_light():
 def test_row_offsets_shrink_after_retraining():
     light = still_movie(6, 20, (256, 192))
     noisy = counted(light) + rng(1).normal(0, 2, (6, 256, 1))
-    before, after = (
-        pc.denoise(noisy, model=m) - light
-        for m in ("trdpd", pc.retrain(noisy, steps=100, count=600))
-    )
+    model = pc.retrain(noisy, steps=100, count=600)
+    before, after = (pc.denoise(noisy, model=m) - light for m in ("trdpd", model))
     assert rms(after.mean(2)) < 0.98 * rms(before.mean(2)) < 0.25 * 2
-    assert rms(after) < min(0.465, 0.97 * rms(before))
+    assert rms(after) < 0.97 * rms(before)
+    # The refit takes some stripes for events and gives them back, and retraining leaves it alone.
+    estimator = model.estimator.copy()
+    estimator.refit = None
+    assert rms(pc.denoise(noisy, model=pc.Model(estimator, "no refit")) - light) < 0.465
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ FITS = 4
 BANDWIDTHS = 3  # at which the frame's residual is smoothed
 FEATURES = BANDWIDTHS + RING_PLANES + FITS + 9
 DARK_LEVEL = 0.03  # photons added to the light, so that darkness has some noise
+LEAST_GRAIN = 0.3  # of the variance. Smoother noise than this is rare in training
 FIT_DAMPING = 0.5  # a shape whose power is this share of the noise's is fitted half-way
 
 # Planes of `Rings`, which alternate between before and after.
@@ -99,7 +100,7 @@ def gather_evidence(
         ring_scores,
         _compressed(shape_scores * per_sigma),
         _compressed(fit_scores),
-        (smoothed(smoothed(grain / bin_light)).relu() + 0.05).log(),
+        (smoothed(smoothed(grain / bin_light)).clamp(min=LEAST_GRAIN) + 0.05).log(),
         (powers[:, 1:2] * BIN**2 / bin_light).log1p() / 2,
         (frames_each_side.log1p() / 2).expand(-1, -1, *light.shape[2:]),
         relative_variance.log() / 2,

@@ -27,23 +27,23 @@ OTHER_WINDOW_WEIGHT = 1.6
 OTHER_STILL_WEIGHT = 0.9
 
 # Of the squared bias.
-EVENT_WEIGHT = 7
+EVENT_WEIGHT = 5
 LASTING_OBJECT_WEIGHT = 18
 STILL_OBJECT_WEIGHT = 18
 
 # What some events count for, relative to others. They are rare, or their bias is small.
 RING_FACTORS = (0.8, 1, 0.6, 0.5, 0.5, 0.5, *[0.15] * 6)  # by the ring in which the light differs
-EARLY_FACTOR = 90  # the frame before an onset
-SPIKE_FACTOR = 12  # one frame that differs from both sides
-LASTING_FACTOR = 60  # a step that stays, and so is easy to be sure of
+EARLY_FACTOR = 75  # the frame before an onset
+SPIKE_FACTOR = 8  # one frame that differs from both sides
+LASTING_FACTOR = 200  # a step that stays, and so is easy to be sure of
 SHARP_FACTOR = 3  # an outline that is sharp to the pixel
-CORRELATED_FACTOR = 10  # and that under correlated noise, where it is cheap to keep
+CORRELATED_FACTOR = 9  # and that under correlated noise, where it is cheap to keep
 SHARPNESS = (0.05, 0.15)  # the share of an event that smoothing removes: from soft to sharp
 CORRELATED_GRAIN = 0.35  # of the variance: the most that such noise has at the finest scale
 
 # Squared sizes, in standard deviations.
 FAINTEST_EVENT = 20  # gets half the weight
-CLEAR_EVENT = 20  # above it, the weight grows with the size
+CLEAR_EVENT = 8  # above it, the weight grows with the size
 LARGEST_EVENT = 400
 FAINTEST_OBJECT = 4
 CLEAR_OBJECT = 25  # above it, the bias counts as a share of the size
@@ -148,7 +148,7 @@ def _emphasis(
     before, after = sizes[:, :2].split(1, 1)
     is_early = after / (after + 4 * before)
     long_after = sizes[:, LONG_AFTER, None]
-    is_lasting = sizes / (sizes + 60 * long_after) * (counts[:, LONG_AFTER, None] > 0)
+    is_lasting = sizes / (sizes + 200 * long_after) * (counts[:, LONG_AFTER, None] > 0)
     both_sides = _event_sums(changes[:, :1] * changes[:, 1:2] / variance)
     is_spike = (both_sides.relu() / torch.maximum(before, after)) ** 3
     sharpness = _event_sums((changes - smoothed(changes)) * changes / variance) / sizes
