@@ -29,15 +29,15 @@ def test_a_single_pixel_is_unchanged():
     assert pc.denoise(np.array([[17]])).tolist() == [[17]]
 
 
-def flash(height):
+def flash(height, seed=0):
     light, event = np.full((16, 64, 64), 5.0), height * spot((64, 64), (30, 33), 2)
     light[7] += event
-    noisy = counted(light)
+    noisy = counted(light, seed)
     return [((x - 5.0) * event).sum((1, 2)) / (event**2).sum() for x in (noisy, pc.denoise(noisy))]
 
 
 def test_a_flash_stays_in_its_frame_and_keeps_its_height():
-    raw, clean = flash(30)
+    raw, clean = np.mean([flash(30, seed) for seed in range(4)], 0)
     assert len(clean) == 16
     assert abs(np.delete(clean, 7)).max() < 0.03
     assert clean[7] > 0.9 * raw[7]

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 
 import photoncraft as pc
 
@@ -74,6 +75,13 @@ def test_a_faint_step_shows_when_it_happens():
 def test_a_recovery_keeps_its_half_time():
     figures = events.recovery(denoise, side=72)
     assert figures["half-time, of the raw one"] == pytest.approx(1, abs=0.035)
+
+
+def test_fast_bright_particles_do_not_get_their_noise_back():
+    spots = 100.0 * (np.random.default_rng(0).random((6, 96, 96)) < 0.02)
+    light = 5 + ndimage.gaussian_filter(spots, (0, 1.3, 1.3))
+    noisy = events.counted(light)
+    assert np.std(denoise(noisy) - light) < 0.42 * np.std(noisy - light)
 
 
 def test_silent_cells_do_not_seem_to_fire():

@@ -8,6 +8,7 @@ from simulation import counted, rng, still_movie
 import photoncraft as pc
 from photoncraft.networks.refit import Refit
 from photoncraft.networks.refit_evidence import FITS
+from photoncraft.planes import blur
 from photoncraft.temporal.rings import Rings
 
 
@@ -59,6 +60,15 @@ def test_darkness_beside_bright_light_gives_back_no_more_than_was_lost(refit, se
     refit.last.bias.copy_(torch.from_numpy(rng(seed).normal(0, 3, len(refit.last.bias))))
     result = refit(frames, estimate, torch.ones_like(frames), None)
     assert (result - estimate).abs().max() < 100
+
+
+@pytest.mark.parametrize(("sigma", "is_returned"), [(0, False), (1, True)])
+def test_only_correlated_noise_comes_back_unsmoothed(refit, sigma, is_returned):
+    estimate = torch.full((1, 1, 64, 64), 20.0)
+    noise = blur(torch.from_numpy(rng().normal(0, 20**0.5, estimate.shape)).float(), sigma)
+    refit.last.bias.copy_(torch.tensor([-30] * FITS + [0, 0, 0, 30, 0]))
+    result = refit(estimate + noise, estimate, torch.ones_like(estimate), None)
+    assert torch.allclose(result, estimate + is_returned * noise, atol=1e-3)
 
 
 def test_nothing_beyond_its_halo_has_any_effect(refit):

@@ -70,7 +70,8 @@ def returned_light(evidence: Evidence, logits: Tensor) -> Tensor:
     # The rest of the residual comes back at a bandwidth that suits the event, or not at all.
     choices = logits[:, FITS:].softmax(1)
     lost = (choices[:, :BANDWIDTHS] * evidence.lost).sum(1, keepdim=True)
-    unsmoothed_gate = choices[:, BANDWIDTHS, None]
+    # Under white noise, the unsmoothed residual would cost fast particles several dB.
+    unsmoothed_gate = choices[:, BANDWIDTHS, None] * evidence.is_correlated
 
     factors = torch.cat([lost, lasting_gain + detail_gain, step_gain, novelty_gain], 1)
     fine = (enlarged(factors, 2) * evidence.shapes).sum(1, keepdim=True)

@@ -20,7 +20,9 @@ FITS = 4
 BANDWIDTHS = 3  # at which the frame's residual is smoothed
 FEATURES = BANDWIDTHS + RING_PLANES + FITS + 9
 DARK_LEVEL = 0.03  # photons added to the light, so that darkness has some noise
-LEAST_GRAIN = 0.3  # of the variance. Smoother noise than this is rare in training
+# The residual's power within fine pixels, as a share of the variance. White noise has 0.75.
+LEAST_GRAIN = 0.3  # smoother noise than this is rare in training
+WHITE_GRAIN = 0.4
 FIT_DAMPING = 0.5  # a shape whose power is this share of the noise's is fitted half-way
 
 # Planes of `Rings`, which alternate between before and after.
@@ -36,6 +38,7 @@ class Evidence(NamedTuple):
 
     features: Tensor  # in bins, each of about unit size
     residual: Tensor  # the frame minus the estimate, in pixels
+    is_correlated: Tensor  # in bins: from 0 under white noise to 1
     lost: Tensor  # each bin's part of the residual, by its light, at each bandwidth
     # Fine planes: the light, relative to its bin's; its detail; the step from just before the
     # frame to just after it; and the novelty, by which the estimate differs from earlier frames.
@@ -91,22 +94,24 @@ def gather_evidence(
     bin_detail = (bin_light - surroundings) / relative_variance.sqrt()
     shape_scores = torch.cat([bin_detail, 2 * step, 4 * smoothed(step)], 1)
     # Correlated noise has little power within a fine pixel, so it is cheaper to give back.
-    grain = binned_product(residual, residual, BIN) - binned_product(
-        fine_residual, fine_residual, 2
-    )
+    power = binned_product(residual, residual, BIN)
+    fine_power = binned_product(fine_residual, fine_residual, 2)
+    grain = smoothed(smoothed((power - fine_power) / bin_light)).clamp(min=LEAST_GRAIN)
+    is_correlated = ((WHITE_GRAIN - grain) / (WHITE_GRAIN - LEAST_GRAIN)).relu()
     frames_each_side = course.counts.unflatten(1, (-1, 2)).sum(1)
     features = [
         _compressed(lost_scores * per_sigma),
         ring_scores,
         _compressed(shape_scores * per_sigma),
         _compressed(fit_scores),
-        (smoothed(smoothed(grain / bin_light)).clamp(min=LEAST_GRAIN) + 0.05).log(),
+        (grain + 0.05).log(),
         (powers[:, 1:2] * BIN**2 / bin_light).log1p() / 2,
         (frames_each_side.log1p() / 2).expand(-1, -1, *light.shape[2:]),
         relative_variance.log() / 2,
         (bin_light.log() / 4).tanh(),
     ]
-    return Evidence(torch.cat(features, 1), residual, lost * (bin_light / light), shapes, slopes)
+    lost = lost * (bin_light / light)
+    return Evidence(torch.cat(features, 1), residual, is_correlated, lost, shapes, slopes)
 
 
 def _course(fine_residual: Tensor, fine_estimate: Tensor, rings: Rings | None) -> _Course:

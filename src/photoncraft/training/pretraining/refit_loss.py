@@ -33,7 +33,7 @@ STILL_OBJECT_WEIGHT = 18
 
 # What some events count for, relative to others. They are rare, or their bias is small.
 RING_FACTORS = (0.8, 1, 0.6, 0.5, 0.5, 0.5, *[0.15] * 6)  # by the ring in which the light differs
-EARLY_FACTOR = 75  # the frame before an onset
+EARLY_FACTOR = 60  # the frame before an onset
 SPIKE_FACTOR = 8  # one frame that differs from both sides
 LASTING_FACTOR = 200  # a step that stays, and so is easy to be sure of
 SHARP_FACTOR = 3  # an outline that is sharp to the pixel
