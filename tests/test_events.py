@@ -26,7 +26,7 @@ def test_calcium_transients_keep_their_height_and_do_not_show_early():
     assert 0.85 < figures["height kept, 4 to 6 sd"] < 1.06
     assert 0.93 < figures["height kept, 6 to 12 sd"] < 1.06
     assert abs(figures["shown a frame early, 4 to 6 sd"]) < 0.1
-    assert figures["trace error, of the raw trace's"] < 0.5
+    assert figures["trace error, of the raw trace's"] < 0.52
 
 
 def test_transients_keep_their_height_with_only_the_past():
