@@ -136,7 +136,7 @@ class Follower(QObject):
             if not before:
                 before = self._known_shape[image.layer_axes[arrivals.axis]]
                 self._caught_up_to = before
-            self._keeps_up: bool = self._keeps_up or self._stands_at(before)
+            self._keeps_up = self._keeps_up or self._stands_at(before)
         self._expect_more()
         self.changed.emit()
         self._dock.soon(self._advance)
@@ -150,7 +150,7 @@ class Follower(QObject):
         self._feed: _Feed | None = None
         self._counts: deque[int] = deque(maxlen=RECENT_BATCHES)
         self._last_arrival: float | None = None
-        self._keeps_up = False  # the slider is to move on to the newest frame
+        self._keeps_up: bool = False  # the slider is to move on to the newest frame
         self._caught_up_to = 0  # the length that the state has been given
         self.picture: Picture | None = None
         self.is_flowing: bool = False
