@@ -72,6 +72,8 @@ class Follower(QObject):
 
     changed = Signal()
     lost = Signal()  # what looked like new frames is other data
+    is_flowing: bool
+    _keeps_up: bool
 
     def __init__(self, dock: Dock, state: DenoiseState) -> None:
         super().__init__(dock)
@@ -150,10 +152,10 @@ class Follower(QObject):
         self._feed: _Feed | None = None
         self._counts: deque[int] = deque(maxlen=RECENT_BATCHES)
         self._last_arrival: float | None = None
-        self._keeps_up: bool = False  # the slider is to move on to the newest frame
+        self._keeps_up = False  # the slider is to move on to the newest frame
         self._caught_up_to = 0  # the length that the state has been given
         self.picture: Picture | None = None
-        self.is_flowing: bool = False
+        self.is_flowing = False
         self.changed.emit()
 
     def _note_layout(self) -> None:
