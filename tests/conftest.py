@@ -13,6 +13,15 @@ def data():
     return DATA
 
 
+@pytest.fixture
+def use_cores():
+    import torch
+
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def boxed_movie():
     """Clean and noisy frames under correlated noise, which the shipped model has never seen."""

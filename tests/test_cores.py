@@ -16,13 +16,6 @@ from photoncraft.inference.pipeline import Pipeline
 COUNTS = pc.NoiseModel(gain=1)
 
 
-@pytest.fixture
-def use_cores():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def test_workers_keep_torch_on_one_core_and_leave_other_threads_alone(use_cores):
     use_cores(5)
     assert threads.parallel(lambda _: torch.get_num_threads(), range(2)) == [1, 1]

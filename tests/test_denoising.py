@@ -255,7 +255,9 @@ def test_the_torch_path_that_gpus_take_gives_the_same_result(monkeypatch):
 
 
 @pytest.mark.slow
-def test_running_out_of_memory_shrinks_the_batch_then_the_tile(monkeypatch):
+@pytest.mark.parametrize("cores", [1, 2])
+def test_running_out_of_memory_shrinks_the_batch_then_the_tile(cores, use_cores, monkeypatch):
+    use_cores(cores)
     noisy, inference, sizes = counted(still_movie(6, 5, (40, 500))), Estimator.for_inference, []
 
     def cramped(network):
@@ -270,7 +272,7 @@ def test_running_out_of_memory_shrinks_the_batch_then_the_tile(monkeypatch):
     whole = pc.denoise(noisy)
     monkeypatch.setattr(Estimator, "for_inference", cramped)
     assert abs(pc.denoise(noisy) - whole).max() < 0.02
-    assert sizes[0] == noisy.size
+    assert sizes[0] == noisy.size // cores
 
 
 @pytest.mark.parametrize(

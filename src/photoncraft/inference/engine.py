@@ -97,9 +97,16 @@ class Engine:
         working_region = self._reader.working_region(region)
         batches = (times[start : start + share] for start in range(0, len(times), share))
         jobs = (self._job(batch, working_region, read) for batch in batches)
-        with closing(overlapped(partial(self._run, region), jobs)) as results:
-            for frames in results:
-                yield from frames
+        done = 0
+        try:
+            with closing(overlapped(partial(self._run, region), jobs)) as results:
+                for frames in results:
+                    done += len(frames)
+                    yield from frames
+        except RuntimeError as error:
+            self._runner.recover(error, self._frame_pixels)
+        # After a lack of memory the rest go one batch at a time, which can shrink further.
+        yield from self._stream_batches(times[done:], region, self._reader.read)
 
     def _stream_batches(self, times: range, region: Region, read: Read) -> Generator[Denoised]:
         pending: deque[_PendingBatch] = deque()

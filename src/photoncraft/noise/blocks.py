@@ -30,6 +30,7 @@ FEWEST_BLOCKS = 12  # three bins of the smallest size
 
 # Step 1: the survey.
 MOST_CLIPPED = 0.02  # of a block's pixels: a Gaussian cut there keeps 96% of its variance
+ALIKE_SATURATED = 1.5  # times the share of saturated pixels in the least saturated blocks
 SPARSE_NEARBY = 0.2  # the share of pixels at the floor round a block of scattered photons
 SPARSE_ITSELF = 0.05  # and within it
 CLIPPING_CLASSES = 40  # of brightness, in which the pixels at the floor are counted
@@ -159,8 +160,10 @@ def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
     parts = in_groups(measure, len(sample.level), sites_at_once(sample.level[0]))
     level, power, at_top, at_floor = map(np.concatenate, zip(*parts, strict=True))
     is_whole = np.isfinite(level)
-    # Where nearly every block touches saturation, the least saturated have to serve.
-    most_saturated = max(MOST_CLIPPED, np.sort(at_top[is_whole])[FEWEST_BLOCKS - 1])
+    # Where nearly every block touches saturation, the least saturated have to serve, and with
+    # them all that are much alike: a dozen blocks that chance has spared give any curve.
+    least_saturated = np.sort(at_top[is_whole])[FEWEST_BLOCKS - 1]
+    most_saturated = max(MOST_CLIPPED, ALIKE_SATURATED * least_saturated)
     usable = is_whole & (at_top <= most_saturated)
     is_sparse = usable & (around(at_floor) > SPARSE_NEARBY) & (at_floor > SPARSE_ITSELF)
     # Correlated noise shakes a block's mean far more than its finest detail shows.
