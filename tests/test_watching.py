@@ -401,7 +401,10 @@ def test_processes_that_are_killed_and_started_again_lose_and_repeat_nothing(tmp
 
     def spawn(*words):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+        inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
         started.append(subprocess.Popen([sys.executable, *words], text=True, bufsize=1, **pipes))
+        signal.signal(signal.SIGINT, inherited)
         return started[-1]
 
     def spawn_watch(*options):
@@ -437,7 +440,8 @@ def test_processes_that_are_killed_and_started_again_lose_and_repeat_nothing(tmp
         until(lambda: len(live_files()) == 24)
         assert live_times().items() >= before.items()
         watcher.send_signal(signal.SIGINT)
-        assert "Stopped: 0 done, 0 already finished, 1 growing" in watcher.communicate()[0]
+        printed, _ = watcher.communicate(timeout=120)
+        assert "Stopped: 0 done, 0 already finished, 1 growing" in printed
 
         watcher = spawn_watch()
         until(lambda: list(OUT.glob(".photoncraft-unfinished-*/new")))
