@@ -32,8 +32,8 @@ class Model:
     --------
     >>> import photoncraft as pc
     >>> model = pc.load_model("trdpd")
-    >>> model.card["pretraining"]["data"]
-    ['bsd400', 'cells']
+    >>> model.card["pretraining"]["data"][-2:]
+    ['photos', 'stacks']
     """
 
     estimator: Estimator = field(repr=False)
@@ -109,7 +109,7 @@ class Model:
         >>> import photoncraft as pc
         >>> import safetensors.numpy
         >>> safetensors.numpy.load(pc.load_model("trdpd").to_bytes())["diffusion.kernels"].shape
-        (8, 3, 24, 5, 5)
+        (5, 3, 18, 5, 5)
         """
         return model_file_bytes(self.estimator, self.card)
 
