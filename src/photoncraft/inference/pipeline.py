@@ -49,19 +49,18 @@ class Pipeline:
         pooled : Estimate, optional
             The whole frames, if they have been through `pool` already.
         """
-        refit = self._refit
 
         def estimate(batch: Tensor, tile: Region) -> Estimate:
-            needs_rings = pooled is None or refit is not None
+            needs_rings = pooled is None or self._refit is not None
             neighbours = rings(tile) if rings and needs_rings else None
             if pooled is None:
                 shrunk = self._estimate(batch, neighbours, None)
             else:
                 own = Estimate(*(values[..., *tile].reshape(batch.shape) for values in pooled))
                 shrunk = self._estimate(batch, None, own)
-            if refit is None:
+            if self._refit is None:
                 return shrunk
-            return shrunk._replace(photons=refit(batch, *shrunk, neighbours))
+            return shrunk._replace(photons=self._refit(batch, *shrunk, neighbours))
 
         shape = frames.shape[2:]
         # Conservation looks about two halos wide, so that much is worked out round the region.

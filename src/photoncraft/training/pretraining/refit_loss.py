@@ -56,7 +56,7 @@ LOGIT_WEIGHT = 1e-3
 TINY = 1e-3
 
 
-class Trial(NamedTuple):
+class _Trial(NamedTuple):
     """The refit on some crops. All but the last are (crop, 1, Y, X)."""
 
     errors: Tensor
@@ -64,9 +64,9 @@ class Trial(NamedTuple):
     relative_variance: Tensor
     costs: Tensor  # (crop,): the squared error, relative to that without a refit
 
-    def part(self, crops: slice) -> "Trial":
+    def part(self, crops: slice) -> "_Trial":
         """Some of the crops."""
-        return Trial(*(values[crops] for values in self))
+        return _Trial(*(values[crops] for values in self))
 
 
 def refit_loss(estimator: Estimator, *batch: Tensor) -> Tensor:
@@ -86,31 +86,28 @@ def refit_loss(estimator: Estimator, *batch: Tensor) -> Tensor:
         torch.cat([objects.clean[:, :1], clean_stills]),
         None,
     )
-    return trial_loss(in_windows, in_stills, events, objects.clean[:, :1])
 
-
-def trial_loss(windows: Trial, stills: Trial, events: Exposure, objects: Tensor) -> Tensor:
-    """`windows` are of the events, the objects and others; `stills` of the objects and others."""
+    object_light = objects.clean[:, :1]
     first_object = len(events.clean)
-    first_other = first_object + len(objects)
-    of_events = windows.part(slice(first_object))
-    of_lasting_objects = windows.part(slice(first_object, first_other))
-    of_still_objects = stills.part(slice(len(objects)))
+    first_other = first_object + len(object_light)
+    of_events = in_windows.part(slice(first_object))
+    of_lasting_objects = in_windows.part(slice(first_object, first_other))
+    of_still_objects = in_stills.part(slice(len(object_light)))
     error = (
         of_events.costs.mean()
         + OBJECT_ERROR_WEIGHT * torch.cat([of_lasting_objects.costs, of_still_objects.costs]).mean()
-        + OTHER_WINDOW_WEIGHT * windows.costs[first_other:].mean()
-        + OTHER_STILL_WEIGHT * stills.costs[len(objects) :].mean()
+        + OTHER_WINDOW_WEIGHT * in_windows.costs[first_other:].mean()
+        + OTHER_STILL_WEIGHT * in_stills.costs[len(object_light) :].mean()
     )
     bias = (
         EVENT_WEIGHT * _event_bias(of_events, events)
-        + LASTING_OBJECT_WEIGHT * _object_bias(of_lasting_objects, objects)
-        + STILL_OBJECT_WEIGHT * _object_bias(of_still_objects, objects)
+        + LASTING_OBJECT_WEIGHT * _object_bias(of_lasting_objects, object_light)
+        + STILL_OBJECT_WEIGHT * _object_bias(of_still_objects, object_light)
     )
     return error + bias
 
 
-def _try(estimator: Estimator, noisy: Tensor, clean: Tensor, rings: Rings | None) -> Trial:
+def _try(estimator: Estimator, noisy: Tensor, clean: Tensor, rings: Rings | None) -> _Trial:
     assert estimator.refit is not None
     frames = noisy[:, :1].contiguous()
     truth = clean[:, :1]
@@ -123,10 +120,10 @@ def _try(estimator: Estimator, noisy: Tensor, clean: Tensor, rings: Rings | None
     after = errors.square().mean(PIXELS) + error_floor(truth)
     saturation = (logits.abs() - FREE_LOGIT).relu().square().mean(PIXELS)
     costs = after / before + LOGIT_WEIGHT * saturation
-    return Trial(errors, evidence.residual, shrunk.relative_variance, costs)
+    return _Trial(errors, evidence.residual, shrunk.relative_variance, costs)
 
 
-def _event_bias(trial: Trial, events: Exposure) -> Tensor:
+def _event_bias(trial: _Trial, events: Exposure) -> Tensor:
     """The squared share of each ring's true difference that has leaked into the frame."""
     clean, counts = (values.chunk(2)[0] for values in (events.clean, events.counts))
     variance = clean[:, :1] + DARK_LEVEL
@@ -174,7 +171,7 @@ def _event_sums(planes: Tensor) -> Tensor:
     return EVENT_AREA * means
 
 
-def _object_bias(trial: Trial, clean: Tensor) -> Tensor:
+def _object_bias(trial: _Trial, clean: Tensor) -> Tensor:
     """The squared bias, in standard deviations, in and round bins that stand out."""
     light = binned(clean.chunk(2)[0], BIN)
     relative_variance = binned(trial.relative_variance.chunk(2)[0], BIN)
