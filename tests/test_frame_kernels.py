@@ -1,5 +1,6 @@
 """The CPU kernels that average, shift and smooth frames, each against its definition."""
 
+import numpy as np
 import pytest
 import torch
 from simulation import rng
@@ -42,12 +43,16 @@ def test_shifted_frames_equal_the_definition_however_far_they_move(seed):
     assert torch.allclose(fused.means * fused.counts, means * counts, atol=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 130, 70), (1, 200), (250, 3), (128, 128)])
-def test_a_large_window_equals_the_matrix_products(shape, monkeypatch):
-    values = torch.from_numpy(rng().normal(size=shape)).float()
-    fused = smoothing.window_sums(values, 3, 0.5)
-    monkeypatch.setattr(smoothing, "SMALL_SIDES", 1000)
-    assert torch.allclose(fused, smoothing.window_sums(values, 3, 0.5), atol=1e-5)
+@pytest.mark.parametrize("sigmas", [(3, 0.5), (1, np.inf)])
+@pytest.mark.parametrize("shape", [(2, 3, 130, 70), (1, 200), (250, 3), (4, 5, 7), (2, 20, 30)])
+def test_a_window_of_any_size_equals_the_matrix_products(shape, sigmas):
+    values = rng().normal(size=shape)
+    rows, columns = (
+        np.exp(-0.5 * (np.subtract.outer(range(length), range(length)) / sigma) ** 2)
+        for length, sigma in zip(shape[-2:], sigmas, strict=True)
+    )
+    sums = smoothing.window_sums(torch.from_numpy(values).float(), *sigmas)
+    assert np.allclose(sums, rows @ values @ columns, atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(12))

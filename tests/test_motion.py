@@ -5,7 +5,7 @@ import pytest
 import torch
 from motions import moving
 from scipy import ndimage
-from simulation import counted, rms, rng, spot
+from simulation import blobs, counted, rms, rng, spot
 
 import photoncraft as pc
 from photoncraft.motion import evidence, evidence_cpu, resampling
@@ -71,6 +71,16 @@ def test_whole_frame_shifts_are_measured(kind, photons, most, pool):
 def test_shifts_join_up_over_many_blocks():
     light, moved = moving("jitter", 3, frames=210, side=64)
     assert error_of(shifts_of(counted(light)), moved) < 0.12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pool", ["both", "past"])
+def test_motion_is_measured_in_the_frames_of_a_large_camera(pool):
+    scene = np.tile(10 * blobs((1024, 1024)), (2, 2))
+    moves = [(0, 0), (3, -5), (-2, 7)]
+    noisy = counted([np.roll(scene, move, (0, 1)) for move in moves])
+    # Such frames are compared in bins of 4 x 4 pixels, and this is a twentieth of one.
+    assert np.allclose(shifts_of(noisy, pool=pool), moves, atol=0.2)
 
 
 def test_a_small_frames_drift_is_not_underestimated():

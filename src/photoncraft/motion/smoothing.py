@@ -11,17 +11,25 @@ from photoncraft.planes import suits_kernels
 
 FAINTEST_WEIGHT = 1e-6  # smaller ones would be denormal in products, which is very slow
 REACH = math.sqrt(-2 * math.log(FAINTEST_WEIGHT))  # sigmas
-SMALL_SIDES = 192  # a grid's height and width together, up to which matrix products are used
+# A grid's height and width together, up to which one matrix product is quickest, and then two.
+TINY_SIDES = 24
+SMALL_SIDES = 64
 
 
 def window_sums(planes: Tensor, sigma: float, sigma_across: float | None = None) -> Tensor:
-    """Sum the last two axes under a Gaussian window whose peak is 1. Outside is zero."""
+    """Sum the last two axes under a Gaussian window whose peak is 1. Outside is zero.
+
+    A sigma may be infinite.
+    """
     sigma_across = sigma_across or sigma
     height, width = planes.shape[-2:]
     if height + width > SMALL_SIDES and suits_kernels(planes):
-        return filtering.filtered(planes, _taps(sigma), _taps(sigma_across))
+        return filtering.filtered(planes, _taps(height, sigma), _taps(width, sigma_across))
     rows = _windows(height, sigma, planes.device)
-    return rows @ planes @ _windows(width, sigma_across, planes.device)
+    columns = _windows(width, sigma_across, planes.device)
+    if height + width > TINY_SIDES:
+        return rows @ planes @ columns
+    return (planes.flatten(-2) @ torch.kron(rows, columns)).view(planes.shape)
 
 
 def window_means(planes: Tensor, sigma: float) -> Tensor:
@@ -36,8 +44,8 @@ def _gaussian(distances: Tensor, sigma: float) -> Tensor:
 
 
 @lru_cache(64)
-def _taps(sigma: float) -> Tensor:
-    radius = int(REACH * sigma)
+def _taps(length: int, sigma: float) -> Tensor:
+    radius = int(min(REACH * sigma, length - 1))
     return _gaussian(torch.arange(-radius, radius + 1, dtype=torch.float32), sigma)
 
 
