@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from sensors import CAMERA, middle_frame
 from simulation import counted, decibels, filmed, rng, spot
 
 import photoncraft as pc
 from photoncraft.noise.cosmic_rays import find_hits
 from photoncraft.noise.missing import missing_pixels
+from photoncraft.noise.nearest import nearest_measured
 
 HITS = {
     "pixels": ([15, 20, 45], [20, 50, 15], [1000, 3000, 30000]),
@@ -90,3 +92,15 @@ def test_but_a_lamp_in_it_stays_saturated():
     levels[:, 20:26, 20:26] = 2000
     clean = pc.Denoiser(video_of(levels), axes="TYXS").frame((3, 0, 0, 0)).values
     assert (clean[:, 20:26, 20:26] == 255).all()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_gap_is_filled_from_the_nearest_measured_pixel(seed):
+    random = rng(seed)
+    field = ndimage.gaussian_filter(random.normal(size=random.integers(1, 50, 2)), seed % 5)
+    missing = field > np.quantile(field, random.choice([0, 0.02, 0.5, 0.95]))
+    gaps, nearest = nearest_measured(missing)
+    assert np.array_equal(gaps, np.nonzero(missing))
+    assert not missing[tuple(nearest)].any()
+    distances = ndimage.distance_transform_edt(missing)[missing]
+    assert np.allclose(np.hypot(*(nearest - gaps)), distances)

@@ -11,6 +11,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 Floats = NDArray[np.float32]  # contiguous, of the shape that a docstring gives
 Flat = NDArray[np.float32]  # one axis: rows end to end, with slack after the last
+Mask = NDArray[np.bool_]  # contiguous, (Y, X)
 Offsets = NDArray[np.int64]  # places in a flat array, relative to some start
 
 # A count that is a constant in the compiled code, so that loops over it unroll into registers. It

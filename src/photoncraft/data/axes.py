@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -52,7 +53,7 @@ class Layout:
         """The length of an axis, which is 1 for one that is absent."""
         return 1 if axis is None else self.shape[axis]
 
-    @property
+    @cached_property
     def image(self) -> tuple[int, int]:
         """The axes of rows and columns. In an XZ scan, Z serves as Y."""
         is_one_line_deep = self.length(self.find("Y")) == 1 and self.length(self.find("Z")) > 1
@@ -69,7 +70,7 @@ class Layout:
         """The axis of depth, if there is more than one plane and it is not the image's rows."""
         return self._series_axis("Z")
 
-    @property
+    @cached_property
     def pooled_axis(self) -> int | None:
         """The axis along which a movie runs: time, or else depth, as ImageJ often calls time Z."""
         return self.depth if self.time is None else self.time

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -185,21 +186,24 @@ class Movie:
         colours = self.layout.colours
         return range(channel * colours, (channel + 1) * colours)
 
-    @property
-    def _order(self) -> np.ndarray:
+    @cached_property
+    def _order(self) -> list[int]:
         """The frame's axes, as the stack orders them."""
-        return np.argsort([axis for axis in (self.colour, *self.layout.image) if axis is not None])
+        axes = [axis for axis in (self.colour, *self.layout.image) if axis is not None]
+        return np.argsort(axes).tolist()
+
+    @cached_property
+    def _inverse_order(self) -> list[int]:
+        return np.argsort(self._order).tolist()
 
     def key_at(self, time: int) -> Key:
         """Where a frame lies in the stack."""
-        pooled_axis = self.layout.pooled_axis
-        return tuple(
-            int(time) if axis == pooled_axis else part for axis, part in enumerate(self.key)
-        )
+        axis = self.layout.pooled_axis
+        return self.key if axis is None else (*self.key[:axis], int(time), *self.key[axis + 1 :])
 
     def frame(self, time: int) -> np.ndarray:
         """Read a frame, as (colours, Y, X)."""
-        values = self.stack[self.key_at(time)].transpose(np.argsort(self._order))
+        values = self.stack[self.key_at(time)].transpose(self._inverse_order)
         return values[None] if self.colour is None else values
 
     def in_stack_order(self, frame: np.ndarray) -> np.ndarray:

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy import float32
 from scipy import ndimage
+
+from photoncraft.compiled.compiler import Floats, Mask, kernel
 
 # These are steps in the square root of photons, whose noise is 0.5 at any level.
 FAINTEST = 5  # a fainter hit leaves no ghost
@@ -20,12 +23,12 @@ def find_hits(photons: np.ndarray, nearby: Iterator[np.ndarray]) -> np.ndarray |
     A hit is sharper than a lens allows, and is not in the same plane of the `nearby` frames.
     Those are read only if there is a candidate.
     """
-    if photons.max() < FAINTEST**2 or min(photons.shape) < 3:
+    if min(photons.shape) < 3:
         return None
-    root = _root(photons)
-    is_steep = _is_steep(root)
+    is_steep = _is_steep(photons)
     if not is_steep.any():
         return None
+    root = _root(photons)
     rows, columns = np.nonzero(is_steep)
     sides = _cross(np.pad(photons, 1), rows + 1, columns + 1, 1)
     beyond = _cross(np.pad(photons, 2, "reflect"), rows + 2, columns + 2, 2)
@@ -52,14 +55,24 @@ def _root(photons: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(photons, 0))
 
 
-def _is_steep(root: np.ndarray) -> np.ndarray:
+@kernel
+def _is_steep(photons: Floats) -> Mask:
     """Whether a pixel is far over one of the four beside it."""
-    lowest = root.copy()
-    np.minimum(lowest[1:], root[:-1], out=lowest[1:])
-    np.minimum(lowest[:-1], root[1:], out=lowest[:-1])
-    np.minimum(lowest[:, 1:], root[:, :-1], out=lowest[:, 1:])
-    np.minimum(lowest[:, :-1], root[:, 1:], out=lowest[:, :-1])
-    return np.subtract(root, lowest, out=lowest) > FAINTEST
+    height, width = photons.shape
+    is_steep = np.empty((height, width), np.bool_)
+    line = np.empty(width + 2, float32)
+    for y in range(height):
+        above = photons[max(y - 1, 0)]
+        below = photons[min(y + 1, height - 1)]
+        for x in range(width):
+            line[x + 1] = photons[y, x]
+        line[0] = line[1]
+        line[-1] = line[-2]
+        for x in range(width):
+            lowest = min(above[x], below[x], line[x], line[x + 2])
+            rise = np.sqrt(max(line[x + 1], float32(0))) - np.sqrt(max(lowest, float32(0)))
+            is_steep[y, x] = rise > float32(FAINTEST)
+    return is_steep
 
 
 def _cross(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray, reach: int) -> np.ndarray:

@@ -8,6 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
+from photoncraft.compiled.compiler import Mask, kernel
+from photoncraft.noise.nearest import nearest_measured
+
 SMALLEST_SIDE = 8  # pixels. A narrower plane has too little round a zero to judge it by
 SMALLEST_REGION = 16  # pixels, of a filled region
 MOST_SCATTERED = 0.05  # the fraction of a plane that may be single pixels set to zero
@@ -15,6 +18,7 @@ BY_CHANCE = 1e-12  # an empty line that darkness would leave less often than thi
 UNREACHABLE = 5  # standard deviations. Poisson counts this far over zero never give one
 SAMPLED_ZEROS = 32
 SAMPLED_ROWS = 64  # of the quick look that spares most planes the search for regions
+MOSTLY_SHARP = 0.8  # of the ends of runs of zeros
 
 
 def missing_pixels(plane: np.ndarray) -> np.ndarray | None:
@@ -30,13 +34,12 @@ def missing_pixels(plane: np.ndarray) -> np.ndarray | None:
 
 def fill(plane: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """Mirror measured pixels into the gaps, which so get the brightness and noise round them."""
-    indices = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
-    nearest = indices[:, missing]
+    gaps, nearest = nearest_measured(missing)
     last = np.array(plane.shape)[:, None] - 1
-    mirrored = np.clip(2 * nearest - np.nonzero(missing), 0, last)
+    mirrored = np.clip(2 * nearest - gaps, 0, last)
     source = np.where(missing[tuple(mirrored)], nearest, mirrored)
     filled = plane.copy()
-    filled[missing] = plane[tuple(source)]
+    filled[tuple(gaps)] = plane[tuple(source)]
     return filled
 
 
@@ -46,14 +49,17 @@ def solid_parts(mask: np.ndarray) -> np.ndarray:
 
 
 def _zero_fill(plane: np.ndarray) -> np.ndarray | None:
-    is_zero = plane == 0
+    is_zero = np.equal(plane, 0, order="C")
     zeros = np.count_nonzero(is_zero)
     if min(plane.shape) < SMALLEST_SIDE or not zeros:
         return None
     if zeros < MOST_SCATTERED * plane.size and _has_offset(plane, is_zero):
         return is_zero
+    ends_sharply = _runs_end_sharply(is_zero)
+    if not ends_sharply and not _has_empty_edge(is_zero):
+        return None
     filled = _straight_borders(is_zero)
-    if _runs_end_sharply(is_zero):
+    if ends_sharply:
         filled |= _sharp_edged_regions(is_zero)
     return filled if filled.any() else None
 
@@ -101,15 +107,29 @@ def _from_each_edge(plane: np.ndarray) -> tuple[np.ndarray, ...]:
     return plane, plane[::-1], plane.T, plane.T[::-1]
 
 
-def _runs_end_sharply(is_zero: np.ndarray) -> bool:
+@kernel
+def _has_empty_edge(is_zero: Mask) -> bool:
+    has_empty_row = is_zero[0].all() or is_zero[-1].all()
+    return bool(has_empty_row or is_zero[:, 0].all() or is_zero[:, -1].all())
+
+
+@kernel
+def _runs_end_sharply(is_zero: Mask) -> bool:
     """Whether, to the left or to the right, runs of zeros mostly end in unbroken light."""
-    sampled = is_zero[:: len(is_zero) // SAMPLED_ROWS + 1]
-    for rows in (sampled, sampled[:, ::-1].copy()):
-        ends = rows[:, :-4] & rows[:, 1:-3] & ~rows[:, 2:-2]
-        sharp_ends = ends & ~rows[:, 3:-1] & ~rows[:, 4:]
-        if np.count_nonzero(sharp_ends) > 0.8 * np.count_nonzero(ends):
-            return True
-    return False
+    height, width = is_zero.shape
+    right_ends = sharp_right_ends = left_ends = sharp_left_ends = 0
+    for y in range(0, height, height // SAMPLED_ROWS + 1):
+        row = is_zero[y]
+        for x in range(width - 4):
+            is_lit = not row[x + 2]
+            zeros_before = row[x] + row[x + 1]
+            zeros_after = row[x + 3] + row[x + 4]
+            right_ends += is_lit & (zeros_before == 2)
+            sharp_right_ends += is_lit & (zeros_before == 2) & (zeros_after == 0)
+            left_ends += is_lit & (zeros_after == 2)
+            sharp_left_ends += is_lit & (zeros_after == 2) & (zeros_before == 0)
+    is_sharp_on_right = sharp_right_ends > MOSTLY_SHARP * right_ends
+    return is_sharp_on_right or sharp_left_ends > MOSTLY_SHARP * left_ends
 
 
 def _sharp_edged_regions(is_zero: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class PhotonConversion:
         lag = max(noise.lag for noise in self.noise)
         return max(lag, self.stripes.cycle) if self.stripes else lag
 
-    @property
+    @cached_property
     def planes(self) -> list[NoiseModel]:
         """The noise model of each plane that `prepare` gives."""
         return self.noise * self.period**2
@@ -130,11 +130,11 @@ class PhotonConversion:
         for other in nearby():
             yield mosaic.split(other, self.period)[index]
 
-    @property
+    @cached_property
     def _zero(self) -> np.ndarray:
         return _for_each_plane([noise.zero for noise in self.planes])
 
-    @property
+    @cached_property
     def _photon(self) -> np.ndarray:
         strength = self.strength * (self.stripes.excess if self.stripes else 1)
         return _for_each_plane([noise.photon * strength for noise in self.planes])
@@ -170,6 +170,8 @@ def _filled(
     if missing.all():
         return np.full_like(counts, noise.zero)
     for other in others:
+        if np.isnan(other[missing]).all():  # as where all frames have the same gaps
+            continue
         values = other.astype("f4")
         if values.min() == values.max():
             continue
