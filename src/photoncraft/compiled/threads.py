@@ -1,6 +1,7 @@
 """Running CPU kernels on all cores, and the memory that each thread keeps between calls."""
 
 import math
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable
@@ -19,7 +20,7 @@ Result = TypeVar("Result")
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.is_worker = False
+        self.cores: int | None = None  # that it may hand work to, if it is one of our own threads
         self.scratch: dict[str, tuple[Hashable, Flat]] = {}
 
 
@@ -28,12 +29,12 @@ _this_thread = _ThreadState()
 
 def workers() -> int:
     """The cores that the caller may use: one, if it is itself a worker."""
-    return 1 if _this_thread.is_worker else torch.get_num_threads()
+    return _this_thread.cores or torch.get_num_threads()
 
 
 def _become_worker(cores: int) -> None:
     """Keep torch's work on this thread, too. Threads of its own would spin and take a core."""
-    _this_thread.is_worker = True
+    _this_thread.cores = 1
     torch.get_num_threads()  # or torch would apply its default at first use
     torch.set_num_threads(1)
     # That is also the default for new threads now, which only another thread can put back.
@@ -42,13 +43,35 @@ def _become_worker(cores: int) -> None:
     other.join()
 
 
+def _pool(size: int, name: str = "photoncraft") -> ThreadPoolExecutor:
+    return _started_pool(size, name, os.getpid())  # a fork inherits no thread
+
+
 @cache
-def _pool(size: int) -> ThreadPoolExecutor:
+def _started_pool(size: int, name: str, process: int) -> ThreadPoolExecutor:
     """All its threads start at once, so that none changes torch's default later on."""
-    pool = ThreadPoolExecutor(size, "photoncraft", _become_worker, (size,))
+    pool = ThreadPoolExecutor(size, name, _become_worker, (size,))
     all_started = threading.Barrier(size)
     list(pool.map(lambda _: all_started.wait(), range(size)))
     return pool
+
+
+def conducted(work: Callable[[], Result], *, is_small: bool = False) -> Result:
+    """Call work that mixes kernels with light calls of torch, on a thread where those run inline.
+
+    After each call torch's own threads would spin, on the cores that the next kernel needs. Work
+    that `is_small` runs its kernels inline too, and so does not queue behind what the cores have
+    in hand. Either may take no lock and read no stack.
+    """
+    cores = workers()
+    if cores == 1 or _this_thread.cores:
+        return work()
+
+    def conduct() -> Result:
+        _this_thread.cores = 1 if is_small else cores
+        return work()
+
+    return _pool(cores, "photoncraft-conductor").submit(conduct).result()
 
 
 def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:

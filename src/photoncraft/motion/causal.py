@@ -4,6 +4,7 @@ The search, the evidence and the levels of motion are those of `registration`. T
 are running sums here, so that a frame is measured once, however many have gone before.
 """
 
+import math
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
@@ -14,14 +15,9 @@ from torch import Tensor
 from photoncraft.motion.evidence import evidence_against
 from photoncraft.motion.evidence_cpu import LEAST_COVER
 from photoncraft.motion.priors import Problem, Window, chance_power, structure_of
-from photoncraft.motion.registration import (
-    FAR_LAGS,
-    MEMORIES,
-    STEADY_LIKENESS,
-    Pyramid,
-    in_template,
-)
+from photoncraft.motion.registration import FAR_LAGS, STEADY_LIKENESS, Pyramid, in_template
 from photoncraft.motion.search import Search, spectrum_of
+from photoncraft.motion.templates import MEMORIES
 
 SMALLEST_MOVE = 0.1  # binned pixels. Under this the search adds only its own error
 FINE_REACH = 0.4  # binned pixels, root mean square. A longer first step calls for the coarse scale
@@ -59,10 +55,11 @@ class Follower:
         scene = self._scenes[found.first]
         field = torch.zeros_like(last)
         if match is not None:
-            has_moved = (match.shift - found.shift).norm() > SMALLEST_MOVE
-            field = scene.measure(pyramid, coarsest * (match.shift if has_moved else found.shift))
-            shift = field.mean((0, 2, 3)) / coarsest
-            self._search.join(found, spectrum, match._replace(shift=shift))
+            has_moved = math.dist(match.shift, found.shift) > SMALLEST_MOVE
+            rough = torch.tensor(match.shift if has_moved else found.shift)
+            field = scene.measure(pyramid, coarsest * rough)
+            down, across = (field.mean((0, 2, 3)) / coarsest).tolist()
+            self._search.join(found, spectrum, match._replace(shift=(down, across)))
         self._scenes = {kept.first: self._scenes[kept.first] for kept in self._search.recent}
         self.is_steady = scene.is_steady
         return field + scene.origin

@@ -34,7 +34,6 @@ NOISE_MARGIN = 1.5
 SIGNIFICANCE = 4.0
 BAND_SIGNIFICANCE = 1.5  # likewise for one band of temporal frequencies, once there is motion
 BAND_WIDTH = 0.5  # in e-folds of frequency, each way
-DAMPING = 0.08  # limits how far differences between neighbours are extrapolated
 
 
 class Priors(Protocol):
@@ -49,9 +48,7 @@ class Priors(Protocol):
         """The time courses (frame, component) of a local level, and their prior variances."""
 
 
-def infer_motion(
-    evidence: Evidence, field: Tensor, weights: Tensor, scenes: Tensor, is_rigid: bool
-) -> Tensor:
+def infer_motion(evidence: Evidence, field: Tensor, untangling: Tensor, is_rigid: bool) -> Tensor:
     """Take one Gauss-Newton step from `field`, for a run of frames together.
 
     Parameters
@@ -60,10 +57,8 @@ def infer_motion(
         What the frames say, once moved by `field`.
     field : Tensor
         The motion so far.
-    weights : Tensor
-        (frame, frame): the templates that the evidence was gathered against.
-    scenes : Tensor
-        (frame,): the scene of each frame.
+    untangling : Tensor
+        (frame, frame): that of the `Templates` that the evidence was gathered against.
     is_rigid : bool
         Whether to stop at whole-frame shifts.
     """
@@ -74,13 +69,7 @@ def infer_motion(
     # All frames share one slope, so one that counted for less must pull harder to keep up.
     usual_total = average @ own_total + 1e-9
     boost = usual_total / own_total.clamp(min=usual_total / MOST_BOOST)
-    pull = evidence.pull * boost.view(-1, 1, 1, 1)
-    # A frame's template moves too. Solving for that makes slow drift converge at once.
-    identity = torch.eye(len(field))
-    together = (scenes[:, None] == scenes).float()
-    centring = identity - together / together.sum(1, keepdim=True)
-    inverse = torch.linalg.inv(identity - weights / (1 + DAMPING))
-    pull = torch.tensordot(centring @ inverse @ centring, pull, 1)
+    pull = torch.tensordot(untangling, evidence.pull * boost.view(-1, 1, 1, 1), 1)
     return Problem(pull, scatter, structure, _FromAllFrames()).solved_from(field, is_rigid)
 
 
@@ -153,17 +142,15 @@ class _FromAllFrames:
     def shrunk(self, level: int, values: Tensor, variances: Tensor) -> Tensor:
         """Wiener-filter over time."""
         count, parameters = values.shape
-        precision = (1 / variances).mean(1)
         is_moving = (values**2 / variances).mean() > chance_power(count * parameters)
-        index = torch.arange(count)
-        cosines = F.normalize(torch.cos(math.pi * torch.outer(index, index + 0.5) / count), dim=1)
+        cosines, bands = _frequencies(count)
         components = cosines @ values
-        bands = (((index[:, None] + 2) / (index + 2)).log().abs() <= BAND_WIDTH).float()
         sizes = bands.sum(1)
         power = bands @ (components**2 / variances).mean(1) / sizes
         if not is_moving and not (power > chance_power(sizes * parameters)).any():
             return torch.zeros_like(values)
         chance = 1 + BAND_SIGNIFICANCE * (2 / (sizes * parameters)).sqrt()
+        precision = (1 / variances).mean(1)
         prior = ((power - chance).relu() / precision)[:, None]
         return cosines.T @ (components * prior / (prior + variances))
 
@@ -172,6 +159,15 @@ class _FromAllFrames:
     ) -> tuple[Tensor, Tensor]:
         patterns, excess = _principal_components(scores, freedom)
         return patterns, excess / precision
+
+
+@lru_cache(4)
+def _frequencies(count: int) -> tuple[Tensor, Tensor]:
+    """The cosines over so many frames, and (cosine, cosine) which lie in each one's band."""
+    index = torch.arange(count)
+    cosines = F.normalize(torch.cos(math.pi * torch.outer(index, index + 0.5) / count), dim=1)
+    bands = ((index[:, None] + 2) / (index + 2)).log().abs() <= BAND_WIDTH
+    return cosines, bands.float()
 
 
 def chance_power(squares: float | Tensor) -> float | Tensor:
@@ -208,12 +204,22 @@ def _principal_components(scores: Tensor, freedom: float) -> tuple[Tensor, Tenso
     Breathing is a few patterns, each with one time course. Noise alone gives eigenvalues up to
     the Marchenko-Pastur edge, and inflates those above it in a known way.
     """
-    covariance = scores @ scores.T / (scores.shape[1] * NOISE_MARGIN)
-    eigenvalues, patterns = torch.linalg.eigh(covariance.double())
+    scores = scores / math.sqrt(scores.shape[1] * NOISE_MARGIN)
     aspect = len(scores) / freedom
+    edge = (1 + math.sqrt(aspect)) ** 2
+    if not _has_power_over(edge, scores):
+        return torch.zeros(len(scores), 1), torch.zeros(1)
+    eigenvalues, patterns = torch.linalg.eigh((scores @ scores.T).double())
     reduced = eigenvalues - 1 - aspect
     excess = (reduced + (reduced**2 - 4 * aspect).relu().sqrt()) / 2
-    return patterns.float(), excess.where(eigenvalues > (1 + math.sqrt(aspect)) ** 2, 0).float()
+    return patterns.float(), excess.where(eigenvalues > edge, 0).float()
+
+
+def _has_power_over(edge: float, scores: Tensor) -> bool:
+    """Whether any eigenvalue is over the edge. A factorisation tells ten times sooner than they."""
+    short = scores if len(scores) <= scores.shape[1] else scores.T
+    _, failure = torch.linalg.cholesky_ex(edge * torch.eye(len(short)) - short @ short.T)
+    return bool(failure)
 
 
 def _times(matrices: Tensor, field: Tensor) -> Tensor:

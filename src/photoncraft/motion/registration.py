@@ -6,8 +6,6 @@ frames. The template leaves the frame out, or its noise would be aligned too.
 
 from typing import NamedTuple
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from photoncraft.motion.evidence import gather_evidence
@@ -15,14 +13,13 @@ from photoncraft.motion.priors import infer_motion
 from photoncraft.motion.resampling import moved_means
 from photoncraft.motion.search import search_shifts
 from photoncraft.motion.smoothing import window_means
+from photoncraft.motion.templates import best_templates, lags
 from photoncraft.planes import binned
 
 SHADING_WINDOW = 3.0  # sigma, in binned pixels. What is broader is shading, which does not move
 DARK_FLOOR = 3.0  # photons added to a binned pixel's variance, so that lone ones do not dominate
 MOST_DETAIL = 1e3  # standard deviations, so that no sum of products overflows
 SMALLEST_START = 0.75  # binned pixels. Under this the search adds only its own error
-MEMORIES = (1, 3, 10, 40)  # frames over which a template's weights fall by e
-FAINTEST_WEIGHT = 1e-6
 # At the coarse scale, then the fine one. More would fit the noise of a scene that changes.
 MOST_STEPS = (3, 2)
 CONVERGED = 0.02  # binned pixels: the root mean square of a step that is the last
@@ -79,10 +76,10 @@ def register(pyramid: Pyramid, nodes: tuple[int, int]) -> Registration:
             if step == 0 or fields.any() or earlier.any():  # else the evidence is as it was
                 moved, inside = in_template(detail, fields, binning)
                 likeness = _likeness(moved, inside)
-                weights = _template_weights(likeness, scenes)
-                evidence = gather_evidence(moved, inside, weights, binning, nodes)
+                templates = best_templates(likeness, scenes)
+                evidence = gather_evidence(moved, inside, templates.weights, binning, nodes)
             earlier = fields
-            fields = infer_motion(evidence, fields, weights, scenes, is_rigid)
+            fields = infer_motion(evidence, fields, templates.untangling, is_rigid)
             if not is_rigid and (fields - earlier).square().mean().sqrt() <= CONVERGED * binning:
                 break
     return Registration(joined(fields, scenes), _is_steady(likeness, scenes))
@@ -111,32 +108,19 @@ def in_template(detail: Tensor, fields: Tensor, binning: int) -> tuple[Tensor, T
 def _likeness(frames: Tensor, inside: Tensor) -> Tensor:
     """(frame, frame): the mean product of two frames where both have data."""
     products = frames.flatten(1) @ frames.flatten(1).T
+    if inside.stride(0) == 0:  # all frames share it, as when nothing has moved
+        return products.cpu().double()
     sparse = inside[..., ::4, ::4].flatten(1)
     overlaps = sparse @ sparse.T / sparse.shape[1]
     return (products / overlaps.clamp(min=0.1)).cpu().double()
 
 
-def _template_weights(likeness: Tensor, scenes: Tensor) -> Tensor:
-    """(frame, frame): each frame's template, with the memory that predicts frames best."""
-    count = len(scenes)
-    lags = _lags(count)
-    is_allowed = (scenes[:, None] == scenes) & (lags != 0)
-    falling = torch.exp(-lags.abs() / torch.tensor(MEMORIES).view(-1, 1, 1))
-    weights = F.normalize(falling.where(is_allowed & (falling > FAINTEST_WEIGHT), 0), p=1, dim=2)
-    # The squared distance of frame and template, less the frame's own power.
-    errors = (weights.double() @ likeness * (weights - 2 * torch.eye(count))).sum(2)
-    return weights[errors.sum(1).argmin()]
-
-
 def _is_steady(likeness: Tensor, scenes: Tensor) -> Tensor:
-    lags = _lags(len(scenes))
+    apart = lags(len(scenes))
+    together = scenes[:, None] == scenes
     means = []
     for nearest, farthest in (NEAR_LAGS, FAR_LAGS):
-        pairs = (scenes[:, None] == scenes) & (lags >= nearest) & (lags <= farthest)
+        pairs = together & (apart >= nearest) & (apart <= farthest)
         means.append((likeness * pairs).sum() / pairs.sum().clamp(min=1))
     near, far = means
     return ((near > 0) & (far > STEADY_LIKENESS * near)).expand(len(scenes))
-
-
-def _lags(count: int) -> Tensor:
-    return torch.arange(count)[:, None] - torch.arange(count)

@@ -8,13 +8,14 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from photoncraft.compiled.threads import overlapped
+from photoncraft.compiled.threads import conducted, overlapped
 from photoncraft.device_thread import on_device
 from photoncraft.devices import is_out_of_memory
 from photoncraft.motion.fields import SPACING, node_shape, relative_to
@@ -30,8 +31,10 @@ SMALLEST_BINNED_SIDE = 48  # of the fine scale, unless that takes no binning
 MOST_BINNED_PIXELS = 512**2  # of the fine scale
 MOST_PLANES = 4  # more channels are summed into this many
 PIXELS_AT_ONCE = 512**2  # of small frames, which then share each call
+MOST_PIXELS_ON_ONE_CORE = 128**2  # of a frame. Handing out so little would take longer
 MOST_STILL = 0.05  # pixels. Resampling for less would only blur
 
+Result = TypeVar("Result")
 PhotonReader = Callable[[int], np.ndarray | None]  # a frame's (plane, Y, X), or None if blank
 
 
@@ -167,7 +170,7 @@ class MotionTracker:
     def _measure(self, window: range) -> BlockMotion:
         try:
             details = self._read_details(window)
-            return BlockMotion(window, on_device(self._device, self._register, details))
+            return BlockMotion(window, self._computed(partial(self._register, details)))
         except RuntimeError as error:
             if self._device.type == "cpu" or not is_out_of_memory(error):
                 raise
@@ -177,6 +180,16 @@ class MotionTracker:
         self._device = torch.device("cpu")
         self.release_frames()
         return self._measure(window)
+
+    @property
+    def _suits_all_cores(self) -> bool:
+        is_large = math.prod(self._frame_shape) > MOST_PIXELS_ON_ONE_CORE
+        return is_large and self._device.type == "cpu"
+
+    def _computed(self, work: Callable[[], Result]) -> Result:
+        if self._device.type != "cpu":
+            return on_device(self._device, work)
+        return work() if self._suits_all_cores else conducted(work, is_small=True)
 
     def _read_details(self, window: range) -> list[Pyramid | None]:
         """Of each frame, or None where there is nothing to follow."""
@@ -213,10 +226,10 @@ class MotionTracker:
             {time: self._read(time) for time in times[start : start + size]}
             for start in range(0, len(times), size)
         )
-        if self._device.type == "cpu":
+        if self._suits_all_cores:
             results = overlapped(self._pyramids_of, groups)
         else:
-            results = (on_device(self._device, self._pyramids_of, group) for group in groups)
+            results = (self._computed(partial(self._pyramids_of, group)) for group in groups)
         pyramids = {time: pyramid for result in results for time, pyramid in result.items()}
         return {time: pyramids.get(time) for time in times}
 

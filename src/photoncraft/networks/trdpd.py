@@ -131,8 +131,7 @@ class _CpuInference:
                 assumed = self._texture.run(frames[group], variances[group])
             else:
                 assumed = variances[group, None]
-            for result, frame, variance in zip(out[group], frames[group], assumed, strict=True):
-                result[0] = self._diffusion.run(frame, variance)[:height, :width]
+            out[group, 0] = self._diffusion.run(frames[group], assumed)[:, :height, :width]
 
         in_groups(denoise, count, MOST_GROUP_PIXELS // (height * width))
         return torch.from_numpy(out)

@@ -20,14 +20,14 @@ COARSE_ROWS_IN_A_BAND = 16  # at the least, or a core's work would be mostly its
 
 
 class StageRecord(NamedTuple):
-    """What the backward pass needs of one stage's forward pass. Each is (Y, X)."""
+    """What the backward pass needs of one stage's forward pass. Each is (frame, Y, X)."""
 
     estimate: Floats  # the stage's input
     shifted: Floats  # as in `diffusion.poisson_step`
 
 
 class FusedDiffusion:
-    """Packed weights, run on one plane whose sides are multiples of the coarsest scale's pixel."""
+    """Packed weights, run on planes whose sides are multiples of the coarsest scale's pixel."""
 
     def __init__(self, weights: DiffusionWeights, level: float | None) -> None:
         kernels, tables, lams, floors = (values.numpy(force=True) for values in weights)
@@ -46,21 +46,19 @@ class FusedDiffusion:
     def run(
         self, photons: Floats, relative_variance: Floats, tape: list[StageRecord] | None = None
     ) -> Floats:
-        """Denoise (Y, X), given its relative variance (scales or 1, Y, X).
+        """Denoise (frame, Y, X), given its relative variance (frame, scales or 1, Y, X).
 
         In training, `tape` collects what `backward` needs.
         """
         measurement = Measurement(photons, self._window_means(relative_variance))
         band_multiple = COARSE_ROWS_IN_A_BAND * 2 ** (self._scales - 1)
-        is_training = tape is not None
+        shifted_shape = (len(photons), 0, 0) if tape is None else photons.shape
         estimate = photons
         for stage in self._stages:
             out = np.empty_like(photons)
-            shifted = np.empty(photons.shape if is_training else (0, 0), np.float32)
-            step = partial(
-                stage_cpu.forward, stage, measurement, estimate, out, is_training, shifted
-            )
-            in_bands(step, len(photons), band_multiple)
+            shifted = np.empty(shifted_shape, np.float32)
+            step = partial(stage_cpu.forward, stage, measurement, estimate, out, shifted)
+            in_bands(step, photons.shape[1], band_multiple)
             if tape is not None:
                 tape.append(StageRecord(estimate, shifted))
             estimate = out
@@ -69,8 +67,9 @@ class FusedDiffusion:
     def backward(
         self, relative_variance: Floats, tape: list[StageRecord], d_out: Floats
     ) -> tuple[Floats, ...]:
-        """The gradients for the photons, the relative variance and each of `DiffusionWeights`."""
-        measurement = Measurement(tape[0].estimate, self._window_means(relative_variance))
+        """For one frame, the gradients for its photons, variance and `DiffusionWeights`."""
+        variances = self._window_means(relative_variance[None])
+        measurement = Measurement(tape[0].estimate[0], variances[0])
         d_measurement = Measurement(*map(np.zeros_like, measurement))
         d_filters, d_lines = flux_cpu.packed_gradients(self._kernel_shape)
         d_lams = np.zeros((len(self._stages), 1), np.float32)
@@ -78,7 +77,7 @@ class FusedDiffusion:
         d_estimate = d_out.copy()
         for number in reversed(range(len(self._stages))):
             stage = self._stages[number]
-            estimate, shifted = tape[number]
+            (estimate,), (shifted,) = tape[number]
             d_stage = StageGradients(
                 d_filters[number], d_lines[number], d_lams[number], d_floors[number]
             )
@@ -91,19 +90,12 @@ class FusedDiffusion:
         return d_photons, d_variance, d_kernels, d_tables, d_lams[:, 0], d_floors
 
     def _window_means(self, planes: Floats) -> Floats:
-        """From (scales or 1, Y, X), the mean in each window of each scale, as (scale, flat)."""
-        count, height, width = planes.shape
+        """From (frame, scales or 1, Y, X), the mean in each window, as (frame, scale, flat)."""
+        frames, _, height, width = planes.shape
         margin = self._margin
         finest_windows = (height + margin) * (width + 2 * margin)
-        means = np.empty((self._scales, finest_windows + SLACK), np.float32)
-
-        def fill(scale: int) -> None:
-            plane = planes[scale if count > 1 else 0]
-            padded = pyramid.shrink_and_pad(plane, scale, 0, height >> scale, margin)
-            mean = pyramid.box_mean(self._size, padded, (width >> scale) + 2 * margin)
-            means[scale, : len(mean)] = mean
-
-        parallel(fill, range(self._scales))
+        means = np.empty((frames, self._scales, finest_windows + SLACK), np.float32)
+        in_bands(partial(stage_cpu.window_means, self._size, planes, means), self._scales, 1)
         return means
 
     def _window_means_backward(self, d_means: Floats, shape: tuple[int, ...]) -> Floats:
@@ -141,9 +133,9 @@ class _Differentiable(torch.autograd.Function):
         saved.fused = fused
         saved.variances = _contiguous(relative_variance)
         saved.tapes = [[] for _ in range(len(photons))]
-        jobs = zip(_contiguous(photons[:, 0]), saved.variances, saved.tapes, strict=True)
+        jobs = zip(_contiguous(photons), saved.variances[:, None], saved.tapes, strict=True)
         planes = parallel(lambda job: fused.run(*job), jobs)
-        return torch.from_numpy(np.stack(planes))[:, None]
+        return torch.from_numpy(np.stack(planes))
 
     @staticmethod
     def backward(saved: _Saved, d_out: Tensor) -> tuple[Tensor | None, ...]:

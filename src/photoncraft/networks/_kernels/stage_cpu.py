@@ -137,24 +137,19 @@ def _root(shifted: float32, weight: float32, positive: float32) -> float32:
 
 
 @kernel
-def forward(
+def _step(
     stage: Stage,
     measurement: Measurement,
     estimate: Floats,
     out: Floats,
-    is_training: bool,
     shifted_out: Floats,
     top: int,
     bottom: int,
 ) -> None:
-    """Write rows top..bottom of the next estimate to `out`.
-
-    In training, `shifted_out` gets what `diffusion.poisson_step` calls `shifted`, for `backward`.
-    Otherwise it is not touched.
-    """
     margin = len(stage.size) - 1
     stride = estimate.shape[1] + 2 * margin
     lam = stage.lam
+    is_training = shifted_out.size > 0
     total, means = _total_flux(stage, measurement.variances, estimate, top, bottom)
     for y in range(top, bottom):
         flux = total[(y - top + margin) * stride + margin :]
@@ -168,6 +163,40 @@ def forward(
             after[x] = (shifted + _root(shifted, weight, max(photons[x], _ZERO))) * float32(1 / 2)
             if is_training:
                 shifted_out[unsigned(y), x] = shifted
+
+
+@kernel
+def forward(
+    stage: Stage,
+    measurements: Measurement,
+    estimates: Floats,
+    out: Floats,
+    shifted_out: Floats,
+    top: int,
+    bottom: int,
+) -> None:
+    """Write rows top..bottom of each frame's next estimate to `out`. Each first axis is the frame.
+
+    Unless it is empty, `shifted_out` gets what `diffusion.poisson_step` calls `shifted`, for
+    `backward`.
+    """
+    for frame in range(len(out)):
+        measurement = Measurement(measurements.photons[frame], measurements.variances[frame])
+        _step(stage, measurement, estimates[frame], out[frame], shifted_out[frame], top, bottom)
+
+
+@kernel
+def window_means(size: StaticCount, planes: Floats, out: Floats, first: int, stop: int) -> None:
+    """Fill scales first..stop of `out` (frame, scale, flat) from (frame, scales or 1, Y, X)."""
+    frames, count, height, width = planes.shape
+    margin = len(size) - 1
+    for frame in range(frames):
+        for scale in range(first, stop):
+            plane = planes[frame, scale if count > 1 else 0]
+            padded = pyramid.shrink_and_pad(plane, scale, 0, height >> scale, margin)
+            means = pyramid.box_mean(size, padded, (width >> scale) + 2 * margin)
+            for at in range(len(means)):
+                out[frame, scale, at] = means[at]
 
 
 @kernel
