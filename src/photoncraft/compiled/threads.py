@@ -127,8 +127,8 @@ def aligned_zeros(length: int) -> Flat:
 
 
 def scratch(owner: str, layout: Hashable, length: int) -> Flat:
-    """This thread's floats: zeros at first, then as they were left while the layout is the same."""
+    """At least so many floats of this thread: zeros, or as they were left under the same layout."""
     kept = _this_thread.scratch
-    if owner not in kept or kept[owner][0] != layout:
+    if owner not in kept or kept[owner][0] != layout or len(kept[owner][1]) < length:
         kept[owner] = (layout, aligned_zeros(length))
     return kept[owner][1]

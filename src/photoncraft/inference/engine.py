@@ -14,7 +14,6 @@ from torch import Tensor
 
 from photoncraft.compiled.threads import overlapped, workers
 from photoncraft.data.regions import WHOLE, Region
-from photoncraft.device_thread import on_device
 from photoncraft.inference.prefetch import ReadAhead
 from photoncraft.inference.runner import Runner
 from photoncraft.motion.tracker import MotionTracker
@@ -137,7 +136,7 @@ class Engine:
                 self._reset()
             try:
                 job = self._job(times[: self._batch_size], working_region, read)
-                arrival = on_device(self._device, _download, job.estimate)
+                arrival = self._runner.compute(partial(_download, job.estimate))
                 break
             except RuntimeError as error:
                 self._runner.recover(error, self._frame_pixels)

@@ -1,6 +1,7 @@
 """Overlapping one stage of a stream with the next."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,12 +26,19 @@ def prefetched(items: Iterator[Item], depth: int) -> Generator[Item]:
 
 
 class ReadAhead(Generic[Item]):
-    """Reads items on another thread, in the order in which they are expected to be wanted."""
+    """Reads items on another thread, in the order in which they are expected to be wanted.
+
+    They come in two runs of half the `depth`, as handing over a small frame takes as long as
+    reading it.
+    """
 
     def __init__(self, read: Callable[[int], Item], indices: range, depth: int) -> None:
         self._read = read
         self._indices = indices  # of those still to come
-        self._items = prefetched(map(read, indices), depth)
+        size = math.ceil(depth / 2)
+        runs = (indices[start : start + size] for start in range(0, len(indices), size))
+        self._runs = prefetched((list(map(read, run)) for run in runs), min(depth, 2))
+        self._items = itertools.chain.from_iterable(self._runs)
 
     def get(self, index: int) -> Item:
         """Give one item, and drop any before it. One that is not to come is read here and now."""
@@ -42,4 +50,4 @@ class ReadAhead(Generic[Item]):
 
     def close(self) -> None:
         """Stop reading."""
-        self._items.close()
+        self._runs.close()

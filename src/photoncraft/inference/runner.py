@@ -1,8 +1,12 @@
 """A pipeline on a device, and how much work fits there at once."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 import torch
 
+from photoncraft.compiled.threads import conducted
 from photoncraft.device_thread import on_device
 from photoncraft.devices import Device, fall_back, free_memory, is_out_of_memory
 from photoncraft.inference.pipeline import Pipeline
@@ -14,8 +18,10 @@ MOST_PIXELS_ON_A_GPU = 2048**2
 # A batch must fit from the start, as Windows' drivers do not refuse one: they spill it and crawl.
 BYTES_FOR_EACH_PIXEL = 2200  # at the peak of the hungriest shipped model, without Triton
 SHARE_OF_FREE_MEMORY = 0.5  # the rest is for the neighbouring frames, their motion and napari
-LARGEST_BATCH = 32  # frames
+LARGEST_BATCH = 64  # frames
 SMALLEST_TILE_SIDE = 128  # under this the halo is most of the work
+
+Result = TypeVar("Result")
 
 
 class Runner:
@@ -40,6 +46,12 @@ class Runner:
     def share_of_a_core(self, frame_pixels: int) -> int:
         """The frames that one of those cores takes at a time."""
         return int(np.clip(PIXELS_FOR_EACH_CORE // frame_pixels, 1, LARGEST_BATCH))
+
+    def compute(self, work: Callable[[], Result]) -> Result:
+        """Call work on the pipeline, from the thread that suits it."""
+        if self.device.torch.type == "cpu" and self._estimator.network.has_kernels:
+            return conducted(work)
+        return on_device(self.device.torch, work)
 
     def recover(self, error: RuntimeError, frame_pixels: int) -> None:
         """Meet a lack of memory with a smaller batch, else a smaller tile, else the CPU.

@@ -49,8 +49,8 @@ def gather_evidence(
         The grid that the sums are taken on.
     """
     weights = upload(weights, frames.device)
-    if inside.stride(0) == 0:  # all frames share it, as when nothing has moved
-        covers = weights.sum(1).view(-1, 1, 1, 1) * inside
+    if inside.stride(0) == 0:  # all is inside, as when nothing has moved
+        covers = weights.sum(1).view(-1, 1, 1, 1).expand_as(inside)
     else:
         covers = torch.tensordot(weights, inside, 1)
     templates = torch.tensordot(weights, frames, 1)

@@ -70,6 +70,9 @@ def register(pyramid: Pyramid, nodes: tuple[int, int]) -> Registration:
     fields = (coarsest * shifts)[..., None, None].expand(-1, -1, *nodes)
     earlier = fields
     for (binning, detail), most_steps in zip(pyramid.items(), MOST_STEPS, strict=True):
+        # Only a small frame has unbinned pixels. What they alone would show is too slight to blur.
+        if binning == 1 and not fields.any():
+            break
         for step in range(most_steps):
             # Deformation is judged only once the shifts are about right.
             is_rigid = binning == coarsest and step == 0
@@ -108,7 +111,7 @@ def in_template(detail: Tensor, fields: Tensor, binning: int) -> tuple[Tensor, T
 def _likeness(frames: Tensor, inside: Tensor) -> Tensor:
     """(frame, frame): the mean product of two frames where both have data."""
     products = frames.flatten(1) @ frames.flatten(1).T
-    if inside.stride(0) == 0:  # all frames share it, as when nothing has moved
+    if inside.stride(0) == 0:  # all is inside, as when nothing has moved
         return products.cpu().double()
     sparse = inside[..., ::4, ::4].flatten(1)
     overlaps = sparse @ sparse.T / sparse.shape[1]

@@ -27,6 +27,7 @@ class Network(nn.Module):
     channels: int = 1
     conserves_photons: bool = True
     is_blind: bool = False  # it judges the noise level by itself, so strength has no hold on it
+    has_kernels: bool = False  # on a CPU, kernels do its work and torch's threads are not needed
     fused: bool = True  # False runs the plain torch definitions, for tests and benchmarks
 
     def forward(self, photons: Tensor, relative_variance: Tensor) -> Tensor:

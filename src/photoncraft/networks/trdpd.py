@@ -41,6 +41,7 @@ class Trdpd(Network):
     architecture = "trdpd"
     description = "trained reaction-diffusion for Poisson noise"
     halo = 64
+    has_kernels = True
 
     def __init__(
         self,

@@ -10,16 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from photoncraft.compiled.threads import in_groups
-from photoncraft.noise.sampling import (
+from photoncraft.noise.block_power import (
     BLOCK,
     FINEST,
     OFF_AXIS,
     RADIUS,
-    Sample,
+    band_mean,
+    block_means,
     block_power,
     blocks,
-    sites_at_once,
 )
+from photoncraft.noise.sampling import Sample, sites_at_once
 from photoncraft.noise.scene import ROUNDING, Candidates, Evidence
 from photoncraft.noise.shape import CORNER, FLAT, LOWER, NEARLY_FLAT, Shape
 from photoncraft.noise.spectrum import COARSE, WHITE, around, noise_spectrum, sparse_spectrum
@@ -148,17 +149,17 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
 
 
 def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
-    def measure(sites: slice) -> tuple[np.ndarray, ...]:
-        frames = sample.frames[:, sites]
-        return (
-            blocks(sample.level[sites]).mean(axis=(-2, -1)),
-            block_power(sample.noise[sites]),
-            _share_at(frames, np.nan if saturation is None else saturation),
-            _share_at(frames, floor),
-        )
+    power = np.empty(blocks(sample.noise).shape)
+    level, at_top, at_floor = np.zeros((3, *power.shape[:3]))
 
-    parts = in_groups(measure, len(sample.level), sites_at_once(sample.level[0]))
-    level, power, at_top, at_floor = map(np.concatenate, zip(*parts, strict=True))
+    def measure(sites: slice) -> None:
+        block_power(sample.noise[sites], out=power[sites])
+        level[sites] = block_means(sample.level[sites])
+        at_floor[sites] = _share_at(sample.frames[:, sites], floor)
+        if saturation is not None:
+            at_top[sites] = _share_at(sample.frames[:, sites], saturation)
+
+    in_groups(measure, len(level), sites_at_once(sample.level[0]))
     is_whole = np.isfinite(level)
     # Where nearly every block touches saturation, the least saturated have to serve, and with
     # them all that are much alike: a dozen blocks that chance has spared give any curve.
@@ -168,7 +169,7 @@ def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
     is_sparse = usable & (around(at_floor) > SPARSE_NEARBY) & (at_floor > SPARSE_ITSELF)
     # Correlated noise shakes a block's mean far more than its finest detail shows.
     mean_power = np.maximum(
-        around(power[..., FINEST].mean(-1)), np.nanmedian(power[..., RADIUS == 1].mean(-1))
+        around(band_mean(power, FINEST)), np.nanmedian(band_mean(power, RADIUS == 1))
     )
     level_error = np.where(is_sparse, np.inf, np.sqrt(mean_power) / BLOCK)
     brightness = _brightness(level, level_error)
@@ -178,7 +179,7 @@ def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
         level=level,
         level_error=level_error,
         brightness=brightness,
-        coarse_power=power[..., COARSE].mean(-1),
+        coarse_power=band_mean(power, COARSE),
         at_floor=at_floor,
         usable=usable,
         unclipped=usable & (brightness > clipped_up_to),
@@ -189,8 +190,7 @@ def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
 
 def _share_at(frames: np.ndarray, value: float) -> np.ndarray:
     """Of each block's pixels in frames (frame, site, Y, X), the share that has this value."""
-    columns = blocks((frames == value).sum(0, "u1")).sum(-2, "u2")  # rows first, which is quicker
-    return columns.sum(-1) / (len(frames) * BLOCK**2)
+    return block_means((frames == value).sum(0, "u1")) / len(frames)
 
 
 def _brightness(level: np.ndarray, level_error: np.ndarray) -> np.ndarray:
@@ -214,7 +214,7 @@ def _brightest_clipped(brightness: np.ndarray, at_floor: np.ndarray) -> float:
 
 def _fit_band(survey: _Survey, band: np.ndarray, floor: float, span: float) -> _BandFit:
     """A floor bends the curve, unless it is the natural one of zero photons."""
-    variance = survey.power[..., band].mean(-1)
+    variance = band_mean(survey.power, band)
     measured = Blocks(
         survey.level, variance, survey.brightness, survey.coarse_power, survey.is_sparse
     )
@@ -296,16 +296,17 @@ def _noise_behind_scene(
     sample: Sample, survey: _Survey, fit: _BandFit, spectrum: np.ndarray
 ) -> _Behind | None:
     """None where the measured spectrum is the noise's own."""
-    lit = fit.chosen & survey.power[..., CORNER].any(axis=-1)
+    in_corner = band_mean(survey.power, CORNER)
+    lit = fit.chosen & (in_corner > 0)
     if lit.sum() < FEWEST_BLOCKS:
         return None
     is_white = (spectrum == 1).all()
     if survey.is_scattered:  # calm blocks are only those that the photons missed
         return None if is_white or Shape.of(spectrum).may_be_filtered else _Behind(CORNER, WHITE)
-    evidence = Evidence(_candidates(lit, sample, survey, fit), len(sample.frames))
+    evidence = Evidence(_candidates(lit, survey, fit), sample)
     if is_white and evidence.shape.shoulder < NEARLY_FLAT:
         return _Behind(CORNER, WHITE) if _leaks(survey, fit) else None
-    corner = np.median(survey.power[..., CORNER].mean(-1)[lit])
+    corner = np.median(in_corner[lit])
     if not evidence.shows_scene(corner / sample.step**2, is_whole=sample.step >= 1):
         return None
     rim = evidence.rim_spectrum()
@@ -318,31 +319,30 @@ def _noise_behind_scene(
 def _leaks(survey: _Survey, fit: _BandFit) -> bool:
     """Whether the scene reaches the finest band in the brighter blocks, which set the gain."""
     bright = fit.chosen & (survey.level >= np.quantile(survey.level[fit.chosen], BRIGHT_QUANTILE))
-    power = np.tensordot(1 / fit.expected(survey.level[bright]), survey.power[bright], 1)
+    power = np.einsum("b,b...", 1 / fit.expected(survey.level[bright]), survey.power[bright])
     chance = np.sqrt(2 / CORNER.sum() / bright.sum())
     return Shape.of(power).shoulder > FLAT + 3 * chance
 
 
 def _without_sharp_blocks(survey: _Survey) -> _Survey:
     """Leave out blocks whose scene is so sharp and bright that it may reach even the corner."""
-    outer = survey.power[..., MIDDLE & ~FINEST & (RADIUS > 3)].mean(-1)
-    is_soft = outer < SHARP * survey.power[..., LOWER == 5].mean(-1)
+    outer = band_mean(survey.power, MIDDLE & ~FINEST & (RADIUS > 3))
+    is_soft = outer < SHARP * band_mean(survey.power, LOWER == 5)
     usable = survey.usable & is_soft
     if usable.sum() < max(FEWEST_BLOCKS, survey.usable.sum() / 3):
         return survey
     return replace(survey, usable=usable, unclipped=survey.unclipped & is_soft)
 
 
-def _candidates(chosen: np.ndarray, sample: Sample, survey: _Survey, fit: _BandFit) -> Candidates:
+def _candidates(chosen: np.ndarray, survey: _Survey, fit: _BandFit) -> Candidates:
     places = np.argwhere(chosen)
-    at = tuple(places[:: len(places) // MOST_CANDIDATES + 1].T)
+    places = places[:: len(places) // MOST_CANDIDATES + 1]
+    at = tuple(places.T)
     expected = fit.expected(survey.level)
     return Candidates(
-        pixels=blocks(sample.noise)[at],
-        frame=blocks(sample.frames[0])[at],
+        places=places,
         power=survey.power[at],
         expected=expected[at],
         nearby=(around(survey.coarse_power) / around(expected))[at],
         brightness=survey.brightness[at],
-        texture=blocks(sample.frames)[:, *at].mean(0).var(axis=(1, 2)) / expected[at],
     )

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from photoncraft.compiled.compiler import kernel
+from photoncraft.compiled.threads import overlapped
 from photoncraft.data.axes import Layout
 from photoncraft.data.stack import Stack, movies
 from photoncraft.errors import InputError
+from photoncraft.noise.block_power import FINEST, Doubles, block_means
 from photoncraft.noise.blocks import FEWEST_BLOCKS, Fit, fit_blocks
 from photoncraft.noise.model import UNCORRELATED, NoiseModel, noise_models
 from photoncraft.noise.offset import checked_offset
 from photoncraft.noise.pixels import pixel_points, points_between_edges
 from photoncraft.noise.ratios import refuse_ratio
-from photoncraft.noise.sampling import FINEST, Plane, Sample, blocks, draw_sample
+from photoncraft.noise.sampling import Plane, Sample, draw_sample
 from photoncraft.noise.scene import ROUNDING
 from photoncraft.noise.shape import Shape
 from photoncraft.noise.spectrum import WHITE, correlation_of, spread_of
@@ -23,7 +26,6 @@ FEWEST_SATURATED = 3  # pixels
 FEWEST_DIPS = 0.02  # of the pixels at the limit: more than a camera has dead ones
 POISSON_TOLERANCE = 0.1  # of the variance, beyond chance. The next candidate gain is 100% away
 WHOLE_NUMBERS_TESTED = 100_000
-VALUES_AT_ONCE = 2**15
 WILD = 1000  # times the range of all but the extreme 2% of the values
 SURE_BLOCKS = 100  # fewer cannot tell correlated noise from a scene
 # Variances from blocks, over those from pixels. Up to twice too high does the result no harm.
@@ -34,7 +36,10 @@ GAUSSIAN_PHOTONS = 3  # in a pixel: under that a median says little
 
 def calibrate_channels(stack: Stack, layout: Layout) -> list[NoiseModel]:
     """A noise model for each channel."""
-    return [measure_noise(planes) for planes in _planes_by_channel(stack, layout)]
+    samples = map(draw_sample, _planes_by_channel(stack, layout))
+    if layout.channels == 1:  # which can then use all the cores
+        return [_noise_of(next(samples))]
+    return list(overlapped(_noise_of, samples))
 
 
 def _planes_by_channel(stack: Stack, layout: Layout) -> list[list[Plane]]:
@@ -64,25 +69,25 @@ def noise_for(
 
 def measure_noise(planes: list[Plane]) -> NoiseModel:
     """The noise model of planes that come from one detector."""
-    sample = draw_sample(planes)
+    return _noise_of(draw_sample(planes))
+
+
+def _noise_of(sample: Sample | None) -> NoiseModel:
     if sample is None or not np.isfinite(sample.level).any():
         return NoiseModel(gain=1, typical_level=0)
     refuse_ratio(sample)
     sample = _without_wild_values(sample)
-    is_measured = np.isfinite(sample.frames)
-    values = sample.frames.ravel() if is_measured.all() else sample.frames[is_measured]
-    lowest = values.min()
-    highest = values.max()
+    values = sample.frames.ravel()
+    lowest, least_positive, highest, mean = _extremes_and_mean(values)
     if lowest == highest:
         return NoiseModel(gain=1, offset=lowest, typical_level=lowest)
-    saturation = highest if _piles_up(values, highest) else None
+    saturation = highest if _piles_up(sample, highest) else None
     fit = _fit(sample, saturation, lowest, highest - lowest)
     if saturation is not None:
         fit = fit._replace(curve=_raised_to_dips(fit.curve, sample.frames, saturation))
-    if lowest == 0:
-        step = _least_above_zero(values, highest)
-        if _counts_photons(values, step, fit.band_points):
-            fit = Fit(TransferCurve(gain=step, zero=0), fit.band_points, WHITE, fit.band_points)
+    if lowest == 0 and _counts_photons(values, least_positive, fit.band_points):
+        curve = TransferCurve(gain=least_positive, zero=0)
+        fit = Fit(curve, fit.band_points, WHITE, fit.band_points)
     is_white = (fit.spectrum == 1).all()
     return NoiseModel(
         gain=fit.curve.gain,
@@ -91,14 +96,14 @@ def measure_noise(planes: list[Plane]) -> NoiseModel:
         correlation=UNCORRELATED if is_white else correlation_of(fit.spectrum).round(3).tolist(),
         lag=sample.lag,
         saturation=saturation,
-        typical_level=values.mean(),
+        typical_level=mean,
         measured=tuple(zip(fit.points.level, fit.points.variance, strict=True)),
     )
 
 
 def _fit(sample: Sample, saturation: float | None, floor: float, span: float) -> Fit:
     """From blocks, unless single pixels show those to have taken the scene for noise."""
-    whole_blocks = np.isfinite(blocks(sample.noise)).all(axis=(-2, -1)).sum()
+    whole_blocks = np.isfinite(block_means(sample.noise)).sum()
     if whole_blocks < FEWEST_BLOCKS:
         return _white_fit(pixel_points(sample), span)
     fit = fit_blocks(sample, saturation, floor, span)
@@ -156,8 +161,12 @@ def _without_wild_values(sample: Sample) -> Sample:
     return Sample(sample.level + gaps, sample.noise + gaps, sample.frames + gaps, sample.lag)
 
 
-def _piles_up(values: np.ndarray, highest: float) -> bool:
+def _piles_up(sample: Sample, highest: float) -> bool:
     """A limit collects more pixels than the values just under it. A chance maximum does not."""
+    some = np.sort(sample.some_values[sample.some_values < highest])
+    # Most of the sample is far too dim to matter, and would be slow to rank.
+    dimmest = some[-2 * BRIGHTEST_PIXELS] if len(some) > 2 * BRIGHTEST_PIXELS else -np.inf
+    values = sample.frames[sample.frames >= dimmest]
     at_top = np.count_nonzero(values == highest)
     if at_top <= FEWEST_SATURATED:
         return False
@@ -168,10 +177,22 @@ def _piles_up(values: np.ndarray, highest: float) -> bool:
     return at_top > FEWEST_SATURATED + 2 * populations[-4:].max()
 
 
-def _least_above_zero(values: np.ndarray, highest: float) -> float:
-    """Of values that are not negative. Parts stay in the cache, and no branch is mispredicted."""
-    parts = np.array_split(values, len(values) // VALUES_AT_ONCE + 1)
-    return min(np.maximum(part, highest * (part == 0)).min() for part in parts)
+@kernel
+def _extremes_and_mean(values: Doubles) -> tuple[float, float, float, float]:
+    """The lowest value, the least above zero, the highest and the mean, in one pass. NaN aside."""
+    lowest = least_positive = np.inf
+    highest = -np.inf
+    total = 0.0
+    count = 0
+    for index in range(len(values)):
+        value = values[index]
+        is_measured = not np.isnan(value)
+        lowest = min(lowest, value if is_measured else np.inf)
+        least_positive = min(least_positive, value if value > 0 else np.inf)
+        highest = max(highest, value if is_measured else -np.inf)
+        total += value if is_measured else 0.0
+        count += is_measured
+    return lowest, least_positive, highest, total / count
 
 
 def _counts_photons(values: np.ndarray, step: float, points: Points) -> bool:
@@ -182,4 +203,4 @@ def _counts_photons(values: np.ndarray, step: float, points: Points) -> bool:
     fano_factor = np.median(points.variance[lit] / (step * points.level[lit]))
     is_poisson = abs(fano_factor - 1) < POISSON_TOLERANCE + points.error.min()
     photons = values[:: len(values) // WHOLE_NUMBERS_TESTED + 1] / step
-    return is_poisson and np.allclose(photons, photons.round(), atol=1e-3)
+    return is_poisson and np.allclose(photons, photons.round(), atol=1e-3, equal_nan=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from photoncraft.data.regions import Region
 from photoncraft.noise import mosaic
-from photoncraft.noise.cosmic_rays import find_hits
+from photoncraft.noise.cosmic_rays import FAINTEST, find_hits
 from photoncraft.noise.missing import fill, missing_pixels, solid_parts
 from photoncraft.noise.model import NoiseModel
 from photoncraft.noise.waves import Stripes
@@ -85,10 +85,10 @@ class PhotonConversion:
                 untouched[index] = missing
             highest = counts[index].max()
             could_be_blank = counts[index].size > MOST_EQUAL_BY_CHANCE or missing is not None
-            if could_be_blank and counts[index].min() == highest:
+            if could_be_blank and counts[index, 0, 0] == highest == counts[index].min():
                 untouched[index] = True
                 blank_planes += 1
-            hits = _cosmic_rays(counts[index], others(), noise)
+            hits = _cosmic_rays(counts[index], highest, others(), noise)
             if hits is not None:
                 counts[index] = _filled(counts[index], hits, others(), noise)
                 untouched[index] |= hits
@@ -155,8 +155,11 @@ def _unmeasured(raw: np.ndarray, counts: np.ndarray, noise: NoiseModel) -> np.nd
 
 
 def _cosmic_rays(
-    counts: np.ndarray, others: Iterable[np.ndarray], noise: NoiseModel
+    counts: np.ndarray, highest: float, others: Iterable[np.ndarray], noise: NoiseModel
 ) -> np.ndarray | None:
+    if highest < noise.zero + FAINTEST**2 * noise.photon:
+        return None
+
     def in_photons(plane: np.ndarray) -> np.ndarray:
         return (plane.astype("f4", copy=False) - noise.zero) / noise.photon
 
@@ -186,8 +189,11 @@ def _filled(
 
 def _saturation(dtype: np.dtype, noise: NoiseModel) -> np.float32:
     """The highest value that the detector gives: as measured, else the type's."""
-    if noise.saturation is not None:
-        return np.float32(noise.saturation)
+    return _full_scale(dtype) if noise.saturation is None else np.float32(noise.saturation)
+
+
+@cache
+def _full_scale(dtype: np.dtype) -> np.float32:
     return np.float32(np.iinfo(dtype).max if dtype.kind in "iu" else np.inf)
 
 

@@ -2,26 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
 
 from photoncraft.compiled.threads import in_groups, parallel
-from photoncraft.data.regions import WHOLE, Region
+from photoncraft.data.regions import Region
 from photoncraft.data.stack import Movie
-from photoncraft.motion.patches import PATCH, aligned
+from photoncraft.noise.block_power import BLOCK, FINEST, RADIUS, band_mean, block_power
 from photoncraft.noise.missing import missing_pixels
-
-BLOCK = 8  # pixels
-# Each DCT coefficient's higher frequency: 0 is a block's mean, and 7 its finest detail.
-RADIUS = np.indices((BLOCK, BLOCK)).max(axis=0)
-OFF_AXIS = np.indices((BLOCK, BLOCK)).min(axis=0) > 0
-FINEST = np.indices((BLOCK, BLOCK)).min(axis=0) >= BLOCK // 2
+from photoncraft.noise.steadying import steady
 
 SAMPLE_PIXELS = 2_000_000
+ENOUGH_PIXELS = 1_000_000  # where more would take the same frames again
 # A larger frame is sampled in windows, which are wider where there are few frames.
 WIDEST_WINDOW = 1024
 FEWEST_SITES = 6
@@ -32,12 +27,6 @@ SOME_VALUES = 20_000
 PIXELS_AT_ONCE = 2**16  # of small windows: many for each call, and few enough for the cache
 # A second difference in time cancels steady motion and fading as well as the still scene.
 DIFFERENCES = ((1, -2, 1), (1, -1), (1,))
-
-# The search for a shift of the whole frame.
-SEARCH_SIDE = 128  # pixels: a larger frame is binned
-SHADING = 15  # binned pixels: anything broader may belong to the optics, and stay in place
-PLAIN_MATCH = 0.5  # the most of the difference that a shift may leave
-CHANGE = 1.4  # a patch's power over its finest detail's. `aligned` moves none under 1.6
 
 # The search for the lag. Its thresholds are empirical, for the repeated frames, running averages
 # and moving scenes of the tests.
@@ -88,7 +77,7 @@ class Sample:
         is_measured = np.isfinite(values)
         return values[is_measured] if is_measured.any() else self.frames[np.isfinite(self.frames)]
 
-    @property
+    @cached_property
     def step(self) -> float:
         """The least difference between two values, which is 1 for most cameras."""
         return np.diff(np.unique(self.some_values)).min(initial=np.inf)
@@ -108,19 +97,6 @@ class _Growth(NamedTuple):
         return bool(abs(np.log(self.coarse) / np.log(self.fine) - 1) < SAME_GROWTH)
 
 
-def blocks(images: np.ndarray) -> np.ndarray:
-    """(..., Y, X) as (..., rows, columns, BLOCK, BLOCK)."""
-    rows = images.shape[-2] // BLOCK
-    columns = images.shape[-1] // BLOCK
-    whole = images[..., : rows * BLOCK, : columns * BLOCK]
-    return whole.reshape(*images.shape[:-2], rows, BLOCK, columns, BLOCK).swapaxes(-2, -3)
-
-
-def block_power(images: np.ndarray) -> np.ndarray:
-    """The squared DCT coefficients of each block. White noise gives each of them its variance."""
-    return fft.dctn(blocks(images), axes=(-2, -1), norm="ortho") ** 2
-
-
 def sites_at_once(window: np.ndarray) -> int:
     """How many windows like this one are worked on together."""
     return PIXELS_AT_ONCE // window.size
@@ -137,17 +113,29 @@ def draw_sample(planes: list[Plane]) -> Sample | None:
         groups = sampler.groups(offsets, sampler.sites)
         groups = [group for group in groups if not _has_repeat(group)]
         if groups:
-            frames = _stacked(groups)
-            if len(frames) > 1:
-                in_groups(partial(_register, frames), len(groups), sites_at_once(frames[0, 0]))
-            weights = np.array(taps) / np.linalg.norm(taps)
-            # Each frame adds to the level as it adds to the difference's variance.
-            level, noise = parallel(partial(np.tensordot, b=frames, axes=1), (weights**2, weights))
-            return Sample(level, noise, frames, lag)
+            return _differenced(groups, taps, lag)
     return None
 
 
-def _stacked(groups: list[list[np.ndarray]], region: Region = WHOLE) -> np.ndarray:
+def _differenced(groups: list[list[np.ndarray]], taps: tuple[int, ...], lag: int) -> Sample:
+    weights = np.divide(taps, math.hypot(*taps))
+    frames = np.empty((len(taps), len(groups), *groups[0][0].shape))
+    level, noise = np.empty((2, *frames.shape[1:]))
+
+    def fill(sites: slice) -> None:
+        frames[:, sites] = list(zip(*groups[sites], strict=True))
+        if len(frames) > 1:
+            steady(frames[:, sites])
+        # Each frame adds to the level as it adds to the difference's variance. BLAS would do these
+        # sums on threads of its own, which then spin and slow the denoising that follows.
+        np.einsum("f,f...", weights**2, frames[:, sites], out=level[sites])
+        np.einsum("f,f...", weights, frames[:, sites], out=noise[sites])
+
+    in_groups(fill, len(groups), sites_at_once(level[0]))
+    return Sample(level, noise, frames, lag)
+
+
+def _stacked(groups: list[list[np.ndarray]], region: Region) -> np.ndarray:
     """A region of each site's frames, as (frame, site, Y, X)."""
     by_frame = zip(*groups, strict=True)
     return np.array([[window[region] for window in windows] for windows in by_frame], "f8")
@@ -158,98 +146,6 @@ def _has_repeat(group: list[np.ndarray]) -> bool:
     return not all(((after > before) | (after < before)).any() for before, after in pairwise(group))
 
 
-def _register(frames: np.ndarray, sites: slice) -> None:
-    """At some sites of (frame, site, Y, X), move the other frames onto the second."""
-    outer = frames[::2, sites]
-    references = frames[1, sites]
-    shifts = _whole_frame_shifts(outer, references)
-    for place in map(tuple, np.argwhere(shifts.any(-1))):
-        outer[place] = np.roll(outer[place], shifts[place], axis=(0, 1))
-    for frame, site in np.argwhere(_shows_change(outer - references)):
-        outer[frame, site] = aligned(outer[frame, site], references[site])
-    for place in map(tuple, np.argwhere(shifts.any(-1))):
-        has_wrapped = np.ones(outer.shape[2:], bool)
-        has_wrapped[_overlap(shifts[place])] = False
-        outer[place][has_wrapped] = np.nan
-
-
-def _shows_change(differences: np.ndarray) -> np.ndarray:
-    """Whether any patch of each difference holds more than white noise, and is worth aligning."""
-    finest = np.diff(np.diff(differences, axis=-2), axis=-1) / 2
-    rows, columns = (np.arange(0, length - PATCH // 2, PATCH) for length in finest.shape[-2:])
-    power, white = (
-        np.add.reduceat(np.add.reduceat(images**2, columns, axis=-1), rows, axis=-2)
-        for images in (differences[..., 1:, 1:], finest)
-    )
-    return np.asarray((power > CHANGE * white).any(axis=(-2, -1)))
-
-
-def _whole_frame_shifts(frames: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """What brings (frame, site, Y, X) onto each site's reference, in whole pixels, if plain."""
-    shifts = np.zeros((*frames.shape[:2], 2), int)
-    if min(frames.shape[2:]) < 2 * BLOCK:
-        return shifts
-    binning = math.ceil(min(frames.shape[2:]) / SEARCH_SIDE)
-    moving = _detail(frames, binning)
-    fixed = _detail(references, binning)
-    best = _peak(moving, fixed)
-    for frame, site in np.argwhere(best.any(-1)):
-        if _is_plain(best[frame, site], moving[frame, site], fixed[site]):
-            rough = binning * best[frame, site]
-            shifts[frame, site] = _refined(rough, frames[frame, site], references[site], binning)
-    return shifts
-
-
-def _refined(
-    rough: np.ndarray, frame: np.ndarray, reference: np.ndarray, binning: int
-) -> np.ndarray:
-    if binning == 1:
-        return rough
-    top, left = (np.array(frame.shape) - SEARCH_SIDE) // 2
-    middle = np.s_[top : top + SEARCH_SIDE, left : left + SEARCH_SIDE]
-    moved = np.roll(frame, rough, axis=(0, 1))
-    rest = _peak(_detail(moved[middle], 1), _detail(reference[middle], 1))
-    return rough + rest if abs(rest).max() < binning else rough
-
-
-def _peak(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-    """The shift (..., 2) at which images (..., Y, X) correlate best."""
-    shape = fixed.shape[-2:]
-    correlation = fft.irfft2(fft.rfft2(fixed) * fft.rfft2(moving).conj(), shape)
-    best = np.unravel_index(correlation.reshape(*moving.shape[:-2], -1).argmax(-1), shape)
-    half = np.array(shape) // 2
-    return (np.stack(best, -1) + half) % shape - half
-
-
-def _is_plain(shift: np.ndarray, moving: np.ndarray, fixed: np.ndarray) -> bool:
-    """Whether a shift is far better than both staying and chance."""
-    overlap = _overlap(shift)
-    left_over = (np.roll(moving, shift, axis=(0, 1)) - fixed)[overlap].var()
-    staying = (moving - fixed)[overlap].var()
-    unrelated = 2 * fixed[overlap].var()
-    return bool(left_over < PLAIN_MATCH * min(staying, unrelated))
-
-
-def _detail(frames: np.ndarray, binning: int) -> np.ndarray:
-    """Frames (..., Y, X) binned, without their shading or their finest noise. Gaps are zero."""
-    rows, columns = np.array(frames.shape[-2:]) // binning
-    small = frames[..., : rows * binning, : columns * binning]
-    if binning > 1:
-        cells = small.reshape(*frames.shape[:-2], rows, binning, columns, binning)
-        small = cells.sum(axis=-3) @ np.ones(binning)  # quicker than a sum along so short an axis
-    known = np.isfinite(small)
-    if not known.all():
-        total = np.sum(small, (-2, -1), keepdims=True, where=known)
-        small = np.where(known, small, total / known.sum((-2, -1), keepdims=True).clip(1))
-    fine, broad = (ndimage.uniform_filter(small, size, axes=(-2, -1)) for size in (3, SHADING))
-    return fine - broad
-
-
-def _overlap(shift: np.ndarray) -> tuple[slice, ...]:
-    """The part of an image, rolled by this shift, that has not wrapped round."""
-    return tuple(slice(step, None) if step >= 0 else slice(step) for step in shift)
-
-
 class _Sampler:
     """Reads windows at sites that are spread evenly over the planes and over time."""
 
@@ -258,7 +154,9 @@ class _Sampler:
         smallest = np.min([plane.movie.frame_shape for plane in planes], axis=0)
         groups = min(len(planes) * max(self.length - 2, 1), FEWEST_SITES)
         self.shape = smallest.clip(max=min(math.isqrt(SAMPLE_PIXELS // groups), WIDEST_WINDOW))
-        count = int(np.clip(SAMPLE_PIXELS // self.shape.prod(), FEWEST_SITES, MOST_SITES))
+        there = sum(len(plane.movie) * math.prod(plane.movie.frame_shape) for plane in planes)
+        pixels = np.clip(there // min(self.length, len(DIFFERENCES)), ENOUGH_PIXELS, SAMPLE_PIXELS)
+        count = int(np.clip(pixels // self.shape.prod(), FEWEST_SITES, MOST_SITES))
         random = np.random.default_rng(0)
         times = (random.permutation(count) + random.random(count)) / count
         indices = np.arange(count) * len(planes) // count + len(planes) // (2 * count)
@@ -332,14 +230,14 @@ class _Sampler:
         frames = _stacked(groups, np.s_[top : top + LAG_WINDOW, left : left + LAG_WINDOW])
         later = (frames[lag : lag + run], frames[2 * lag :])
         near, far = parallel(lambda other: block_power(other - frames[:run]).mean(0), later)
-        change = far[..., ~FINEST & ~LAG_BAND & (RADIUS > 0)].mean(-1)
+        change = band_mean(far, ~FINEST & ~LAG_BAND & (RADIUS > 0))
         changes = change > 0
         if np.count_nonzero(changes) < FEWEST_LAG_BLOCKS:
             return None
         calm = changes & (change <= np.median(change[changes]))
         growths = []
         for band in (FINEST, LAG_BAND):
-            after = far[calm][:, band].mean()
-            before = max(near[calm][:, band].mean(), 1e-6 * after + 1e-300)  # 0 between repeats
-            growths.append(after / before)
+            after = band_mean(far, band)[calm].mean()
+            before = band_mean(near, band)[calm].mean()
+            growths.append(after / max(before, 1e-6 * after + 1e-300))  # 0 between repeats
         return _Growth(*growths)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from photoncraft.noise.sampling import BLOCK, FINEST, RADIUS
+from photoncraft.noise.block_power import BLOCK, FINEST, RADIUS, band_mean, blocks
+from photoncraft.noise.sampling import Sample
 from photoncraft.noise.shape import COLOURED, CORNER, FLAT, NEARLY_FLAT, Shape
 from photoncraft.noise.spectrum import WHITE
 from photoncraft.noise.transfer_curve import TINY
@@ -48,30 +49,29 @@ GROWS = 1.6  # power in bright blocks over that in dark ones
 class Candidates(NamedTuple):
     """The blocks that may show the noise. The first axis of each array is the block."""
 
-    pixels: np.ndarray  # (block, BLOCK, BLOCK), differenced in time where that was possible
-    frame: np.ndarray  # the same blocks in one frame
-    power: np.ndarray  # the squared DCT coefficients of `pixels`
+    places: np.ndarray  # (block, 3): the site, row and column in the sample
+    power: np.ndarray  # the squared DCT coefficients of the sample's noise
     expected: np.ndarray  # the power that the transfer curve gives the fitted band
     nearby: np.ndarray  # the neighbours' coarse power, over what is expected of them
     brightness: np.ndarray
-    texture: np.ndarray  # the variance in the mean of the frames, over what is expected
 
 
 class Evidence:
-    """What the calmer blocks say about their power. `frames` is how many were differenced."""
+    """What the calmer blocks of a sample say about their power."""
 
-    def __init__(self, blocks: Candidates, frames: int) -> None:
-        self._blocks = blocks
-        self._frames = frames
-        self._power = blocks.power / blocks.expected[:, None, None]
-        self._balanced = self._power / np.maximum(np.median(self._power, axis=0), TINY)
+    def __init__(self, candidates: Candidates, sample: Sample) -> None:
+        self._candidates = candidates
+        self._sample = sample
+        self._power = candidates.power / candidates.expected[:, None, None]
+        by_frequency = np.sort(np.moveaxis(self._power, 0, -1).copy())  # quicker than `np.median`
+        self._balanced = self._power / np.maximum(by_frequency[..., len(self._power) // 2], TINY)
         # Half of the passband ranks the blocks and the other half is measured, and then the other
         # way round. Chance in the ranking then biases nothing.
         self._for_even, self._for_odd = (
-            np.argsort(self._balanced[:, PASSBAND & half].mean(-1) * blocks.nearby**0.5)
+            np.argsort(band_mean(self._balanced, PASSBAND & half) * candidates.nearby**0.5)
             for half in (~EVEN, EVEN)
         )
-        count = len(blocks.power)
+        count = len(candidates.power)
         self._calmest = max(count // 20, min(count // 8, ENOUGH_CALMEST), 1)
         self._calm = CALM_PER_CALMEST * self._calmest
         even = self._power[self._for_even[: self._calm]].mean(0)
@@ -131,11 +131,15 @@ class Evidence:
             share *= np.exp(-2 * self._rise(RIM))
         return share
 
+    def _pixels(self, images: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """Some of the candidates in images (..., site, Y, X), as (..., block, BLOCK, BLOCK)."""
+        return blocks(images)[..., *self._candidates.places[chosen].T, :, :]
+
     def _rise(self, band: np.ndarray) -> float:
         """The rise in a band's log power from the calmest blocks to the other calm ones."""
         rises = []
         for order, half in ((self._for_even, EVEN), (self._for_odd, ~EVEN)):
-            power = self._balanced[order[: self._calm]][:, band & half].mean(-1)
+            power = band_mean(self._balanced[order[: self._calm]], band & half)
             logarithm = np.log(power + 1e-3)
             rises.append(logarithm[self._calmest :].mean() - logarithm[: self._calmest].mean())
         return float(np.mean(rises))
@@ -147,13 +151,15 @@ class Evidence:
 
     def _follows_texture(self) -> bool:
         """Whether a movie changes more where it has detail, as under a very small shift."""
-        if self._frames == 1 or self.shape.coarse > COLOURED:
+        if self._sample.is_still or self.shape.coarse > COLOURED:
             return False
         calm = self._for_even[: self._calm]
-        if np.median(self._blocks.texture[calm]) < self.spectrum[RADIUS > 0].mean():
+        scene = self._pixels(self._sample.frames, calm).mean(0)
+        texture = scene.var(axis=(1, 2)) / self._candidates.expected[calm]
+        if np.median(texture) < self.spectrum[RADIUS > 0].mean():
             return False  # most of that is the noise itself
-        plain, detailed = np.array_split(calm[np.argsort(self._blocks.texture[calm])], 2)
-        logarithm = np.log(self._balanced[:, RIM].mean(-1) + 1e-3)
+        plain, detailed = np.array_split(calm[np.argsort(texture)], 2)
+        logarithm = np.log(band_mean(self._balanced, RIM) + 1e-3)
         rise = logarithm[detailed].mean() - logarithm[plain].mean()
         return bool(rise > PATCHY * (1 + self._calmest**-0.5))
 
@@ -161,12 +167,12 @@ class Evidence:
     def _skewness(self) -> float:
         """Of what changes in one frame, in the calmer half of the blocks."""
         calmer = self._for_even[: len(self._power) // 2]
-        scale = np.sqrt(self._blocks.expected[calmer, None, None])
-        variance, skewness = _moments(self._blocks.pixels[calmer] / scale)
-        if self._frames == 3:
+        scale = np.sqrt(self._candidates.expected[calmer, None, None])
+        variance, skewness = _moments(self._pixels(self._sample.noise, calmer) / scale)
+        if len(self._sample.frames) == 3:
             return skewness / SECOND_DIFFERENCE_SKEW
         # A first difference is always symmetric. The frame serves, if most of it changes.
-        frame_variance, skewness = _moments(self._blocks.frame[calmer] / scale)
+        frame_variance, skewness = _moments(self._pixels(self._sample.frames[0], calmer) / scale)
         return skewness if variance > frame_variance / 2 else 0
 
     def _reaches_rim(self) -> bool:
@@ -182,15 +188,15 @@ class Evidence:
 
         None if the light is too even to tell.
         """
-        blocks = Candidates(*(values[self._for_even] for values in self._blocks))
-        low, high = np.quantile(blocks.brightness, [0.3, 0.7])
-        dark = blocks.brightness <= low
-        bright = blocks.brightness >= high
-        level_error = np.sqrt(np.median(blocks.power[:, RADIUS == 1].mean(-1))) / BLOCK
-        floor_grows = blocks.expected[bright].mean() > GROWS * blocks.expected[dark].mean()
+        ranked = Candidates(*(values[self._for_even] for values in self._candidates))
+        low, high = np.quantile(ranked.brightness, [0.3, 0.7])
+        dark = ranked.brightness <= low
+        bright = ranked.brightness >= high
+        level_error = np.sqrt(np.median(band_mean(ranked.power, RADIUS == 1))) / BLOCK
+        floor_grows = ranked.expected[bright].mean() > GROWS * ranked.expected[dark].mean()
         if high - low <= (WIDE_RANGE if floor_grows else VERY_WIDE_RANGE) * level_error:
             return None
-        excess = blocks.power[:, PASSBAND & EVEN].mean(-1) - blocks.power[:, FINEST].mean(-1)
+        excess = band_mean(ranked.power, PASSBAND & EVEN) - band_mean(ranked.power, FINEST)
         in_dark, in_bright = (np.array_split(excess[end], 2)[0].mean() for end in (dark, bright))
         return in_bright / in_dark if in_dark > 0 else np.inf
 

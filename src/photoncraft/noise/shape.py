@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from photoncraft.noise.sampling import BLOCK, RADIUS
+from photoncraft.noise.block_power import BLOCK, RADIUS
 from photoncraft.noise.transfer_curve import TINY
 
 LOWER = np.indices((BLOCK, BLOCK)).min(axis=0)  # each coefficient's lower frequency

@@ -5,12 +5,13 @@ derivation beside them are empirical. What holds them in place is the tests' whi
 and striped noise, and FMD, whose confocal noise is nearly white and whose widefield noise is not.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 
-from photoncraft.noise.sampling import BLOCK, OFF_AXIS, RADIUS
+from photoncraft.noise.block_power import BLOCK, COSINES, OFF_AXIS, RADIUS, band_mean
 
 BANDS = (RADIUS > 5, (RADIUS == 4) | (RADIUS == 5), RADIUS == 3, RADIUS == 2, RADIUS == 1)
 COARSE = (RADIUS > 0) & (RADIUS < 3)
@@ -97,29 +98,42 @@ def _calm_spectrum(
 
     Only a block's other bands and its neighbours choose it, so that the choice biases nothing.
     """
-    lit = usable & power.any(axis=(-2, -1))
-    if not lit.any():
+    lit = np.flatnonzero(usable & (np.einsum("...ij->...", power) > 0))
+    if not len(lit):
         return WHITE
-    nearby = (around(power[..., telling].mean(-1)) / around(expected))[lit]
-    power = power[lit]
-    expected = expected[lit]
-    count = max(len(power) // 20, min(len(power) // 4, ENOUGH_CALMEST), 1)
+    nearby = (around(band_mean(power, telling)) / around(expected)).ravel()[lit]
+    power = power.reshape(-1, BLOCK, BLOCK)
+    expected = expected.ravel()
+    count = max(len(lit) // 20, min(len(lit) // 4, ENOUGH_CALMEST), 1)
+
+    @cache  # the fine bands are all chosen by the same coefficients
+    def averages(choosing: bytes) -> tuple[_Average, _Average]:
+        own = band_mean(power, np.frombuffer(choosing, bool))[lit] / expected[lit]
+        calm = lit[_lowest(own * nearby**0.5, CALM_PER_CALMEST * count)]
+        calmest = calm[:count]
+        return (
+            _average(power[calmest], expected[calmest], fitted),
+            _average(power[calm], expected[calm], fitted),
+        )
+
     spectrum = WHITE.copy()
     is_white = True
     finer: list[float] = []
     for band in BANDS:
-        own = power[:, telling & ~band].mean(-1) / expected
-        order = np.argsort(own * nearby**0.5, kind="stable")
-        calmest, calm = (
-            _average(power[chosen], expected[chosen], fitted)
-            for chosen in (order[:count], order[: CALM_PER_CALMEST * count])
-        )
+        calmest, calm = averages((telling & ~band).tobytes())
         average, noise_power = _band_power(band, calmest, calm, finer, is_still)
         is_white &= abs(noise_power - 1) < SAME_POWER + 3 * average.band_error(band)
         shape = average.spectrum[band]
         spectrum[band] = shape * noise_power / max(shape.mean(), 1e-12)
         finer.append(max(noise_power, 1e-6))
     return WHITE if is_white else _with_mean_term(spectrum)
+
+
+def _lowest(scores: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` of a stable `argsort`, without sorting the rest."""
+    highest = np.sort(scores)[:count][-1]
+    low = np.flatnonzero(~(scores > highest))
+    return low[np.argsort(scores[low], kind="stable")[:count]]
 
 
 def _band_power(
@@ -156,7 +170,7 @@ def sparse_spectrum(power: np.ndarray, expected: np.ndarray, fitted: np.ndarray)
 def _average(power: np.ndarray, expected: np.ndarray, fitted: np.ndarray) -> _Average:
     """The mean spectrum of blocks, weighted so that bright ones do not decide it."""
     weight = 1 / (expected + expected.mean())
-    spectrum = np.tensordot(weight, power, 1)
+    spectrum = np.einsum("b,b...", weight, power)
     if not spectrum[fitted].any():
         return _Average(WHITE, 1.0)
     share = weight * expected
@@ -182,11 +196,10 @@ def _has_stripes(spectrum: np.ndarray) -> bool:
 
 def correlation_of(spectrum: np.ndarray) -> np.ndarray:
     """The correlation at [rows apart, columns apart]. The last is for half a block and beyond."""
-    cosines = fft.dct(np.eye(BLOCK), axis=0, norm="ortho")
     places = np.arange(BLOCK)
     apart = abs(places[:, None] - places).clip(max=BLOCK // 2)
     # What a unit of covariance at each distance adds to each coefficient's power, in one dimension.
-    response = [((cosines @ (apart == lag)) * cosines).sum(1) for lag in range(BLOCK // 2 + 1)]
+    response = [((COSINES @ (apart == lag)) * COSINES).sum(1) for lag in range(BLOCK // 2 + 1)]
     inverse = np.linalg.pinv(np.transpose(response))
     covariance = inverse @ spectrum @ inverse.T
     return (covariance / covariance[0, 0]).clip(-1, 1)

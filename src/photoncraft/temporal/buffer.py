@@ -45,12 +45,11 @@ class FrameBuffer:
     def _store(self, index: int, photons: np.ndarray) -> None:
         if not len(self._photons):
             self._photons = _zeros((self.capacity, *photons.shape), self.device)
-        slot = self._photons[index]
-        if slot.is_cpu:
+        if self._photons.is_cpu:
             # After a copy of their own torch's threads spin, and take a core from the kernels.
-            np.copyto(slot.numpy(), photons)
+            self._photons.numpy()[index] = photons
         else:
-            slot.copy_(upload(torch.from_numpy(photons), self.device))
+            self._photons[index].copy_(upload(torch.from_numpy(photons), self.device))
 
     def holds(self, time: int) -> bool:
         """Whether this frame has been pushed and not yet replaced."""
@@ -69,8 +68,10 @@ class FrameBuffer:
 
     def photons(self, times: Sequence[int]) -> Tensor:
         """These frames as (frame, colour, Y, X). One frame is a view, valid until replaced."""
-        planes = [self._photons[time % self.capacity] for time in times]
-        return torch.stack(planes) if len(planes) > 1 else planes[0][None]
+        slots = [time % self.capacity for time in times]
+        if len(slots) == 1:
+            return self._photons[slots[0], None]
+        return self._photons.index_select(0, upload(torch.tensor(slots), self.device))
 
     def members(self, time: int, offsets: RingOffsets) -> list[list[int]]:
         """The usable frames in each ring round a frame."""

@@ -78,8 +78,9 @@ def workspace(owner: str, shape: tuple[int, ...], planes: int) -> Workspace:
     origin = math.ceil((GAP + 1) * stride / LANES) * LANES
     vectors = (2 * origin + frames * pitch * stride) // LANES + 2
     plane = (vectors | 1) * LANES  # an odd number spreads the planes over the cache's sets
-    floats = scratch(owner, shape, planes * plane)
-    space = Workspace(floats, plane, origin, stride, pitch, frames, height, width)
+    # Room for more frames serves as well, and a run's groups are not all of one length.
+    floats = scratch(owner, (height, width), planes * plane)
+    space = Workspace(floats, len(floats) // planes, origin, stride, pitch, frames, height, width)
     space.view(INSIDE, 1)[:] = 1
     return space
 

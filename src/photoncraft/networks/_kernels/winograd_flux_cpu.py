@@ -37,6 +37,7 @@ FILTER_TRANSFORM = np.array(
     ]
 )
 NEXT_FILTER = POINTS * LANES  # in the work on one vector of windows, (filter, point or row, lane)
+LINE_WINDOWS = 300  # of narrow strips end to end. More would spill from the cache
 LEAD = 2  # filters by which squashing runs ahead of looking up
 _GROUP = static_count(FILTER_GROUP)
 _COLUMNS = static_count(SIZE)
@@ -216,13 +217,14 @@ def _fold(work: Flat, weights: Flat, folded: Flat, x: int, line: int) -> None:
 
 
 @inlined
-def _spread(folded: Flat, width: int, line: int, rows: Flat, carried: Flat) -> None:
+def _spread(folded: Flat, start: int, width: int, line: int, rows: Flat, carried: Flat) -> None:
     """Finish four `rows` of the flux. What falls on the next four is `carried` to them."""
     for point in range(POINTS):
         for x in range(0, width, LANES):
             total = simd.splat(0)
             for column in range(SIZE):
-                total = total + load(folded, (point * SIZE + column) * line + x + MARGIN - column)
+                at = (point * SIZE + column) * line + start + x + MARGIN - column
+                total = total + load(folded, at)
             store(rows, point * line + x, total)
     for x in range(0, width, LANES):
         values = _rows_from_points(rows, x, line)
@@ -233,33 +235,47 @@ def _spread(folded: Flat, width: int, line: int, rows: Flat, carried: Flat) -> N
 
 @kernel
 def flux(padded: Flat, sigma: Flat, stride: int, weights: Flat, lines: Flat) -> Flat:
-    """As `flux_cpu.flux`, given one scale's filters `at_points` and its lines."""
+    """As `flux_cpu.flux`, given one scale's filters `at_points` and its lines.
+
+    It takes strips of four rows. Narrow ones lie end to end, so that few lanes stay empty.
+    """
     count = len(lines) // LINE_FLOATS
     height = (len(padded) - SLACK) // stride
     width = stride - 2 * MARGIN
-    line = ((stride // LANES + 3) | 1) * LANES  # an odd number of vectors spreads over the cache
+    together = max(LINE_WINDOWS // stride, 1)
+    # An odd number of vectors spreads over the cache.
+    line = ((together * stride // LANES + 3) | 1) * LANES
     points = simd.aligned_floats(POINTS * line)
+    sigmas = simd.aligned_floats(ROWS * line)
     folded = simd.aligned_floats(POINTS * SIZE * line)
     carried = simd.aligned_floats(MARGIN * line)
     points.fill(0)
+    sigmas.fill(1)
     folded.fill(0)
     carried.fill(0)
     work = simd.aligned_floats(count * NEXT_FILTER)
     noise = simd.aligned_floats(ROWS * LANES)
     segments = simd.aligned_floats(count * ROWS * LANES).view(np.int32)
     out = np.empty(len(padded), float32)
-    for top in range(0, height - MARGIN, ROWS):
-        for x in range(0, stride, LANES):
-            rows = _rows_at_points(padded, top * stride + x, stride, (height - 1) * stride + x)
-            simd.store_rows(points, x, line, rows)
-        for x in range(0, width + MARGIN, LANES):
+    for first in range(0, height - MARGIN, together * ROWS):
+        tops = range(first, min(first + together * ROWS, height - MARGIN), ROWS)
+        for strip, top in enumerate(tops):
+            for x in range(0, stride, LANES):
+                at = strip * stride + x
+                rows = _rows_at_points(padded, top * stride + x, stride, (height - 1) * stride + x)
+                simd.store_rows(points, at, line, rows)
+                for row in range(ROWS):
+                    y = min(top + row, height - SIZE)
+                    store(sigmas, row * line + at, load(sigma, y * stride + x))
+        for x in range(0, len(tops) * stride - MARGIN, LANES):
             for row in range(ROWS):
-                store(noise, row * LANES, load(sigma, min(top + row, height - SIZE) * stride + x))
+                store(noise, row * LANES, load(sigmas, row * line + x))
             _respond(points, x, line, weights, work)
             _apply_influence(work, segments, noise, lines)
             _fold(work, weights, folded, x, line)
-        _spread(folded, width, line, points, carried)
-        for row in range(ROWS):  # in this order, as a row's last vector may reach into the next
-            for x in range(0, width, LANES):
-                store(out, (top + row) * stride + MARGIN + x, load(points, row * line + x))
+        for strip, top in enumerate(tops):
+            _spread(folded, strip * stride, width, line, points, carried)
+            for row in range(ROWS):  # in this order, as a last vector may reach into the next row
+                for x in range(0, width, LANES):
+                    store(out, (top + row) * stride + MARGIN + x, load(points, row * line + x))
     return out
