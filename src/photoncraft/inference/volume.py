@@ -1,6 +1,7 @@
 """Volumes over time: each plane is pooled along time, and then with the planes next to it."""
 
 import math
+import operator
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,9 +9,8 @@ from typing import TypeVar
 
 import torch
 
-from photoncraft.compiled.threads import parallel, workers
+from photoncraft.compiled.threads import overlapped, workers
 from photoncraft.data.regions import Region
-from photoncraft.device_thread import on_device
 from photoncraft.inference.engine import Engine, Job
 from photoncraft.inference.recent import Recent
 from photoncraft.inference.runner import Runner
@@ -31,6 +31,7 @@ MEMORY = 2**30  # bytes. If that is too little, one plane's frames are held at a
 BLANK_VARIANCE = 1e6  # relative. It leaves a blank frame out of its neighbours
 
 Result = TypeVar("Result")
+Work = Callable[[range, FrameBuffer, RingSource], Result]  # on some frames of one plane
 Plane = tuple[FrameReader, MotionTracker | None]
 
 
@@ -85,21 +86,32 @@ class Volume:
             both = self._pooled_in_depth(centre, neighbours)
             return self.runner.pipeline.run(buffer.photons(part), rings, region, both)
 
-        parts = self._in_parts(run, plane, times)
-        return on_device(self.runner.device.torch, _joined, parts)
+        return self.runner.compute(partial(_joined, self._in_parts(run, plane, times)))
 
     def _in_parts(
-        self, work: Callable[[range, FrameBuffer, RingSource], Result], plane: int, times: range
+        self, work: Work[Result], plane: int, times: range, next_plane: int | None = None
     ) -> list[Result]:
-        """Give each core, or the GPU, some of these frames with their rings."""
+        """Give each core, or the GPU, some of these frames. Meanwhile read the `next_plane`."""
+        cores = workers() if self.runner.device.torch.type == "cpu" else 1
+        if cores == 1 or len(times) == 1:
+            return [self.runner.compute(partial(work, times, *self._covered(plane, times)))]
+        size = math.ceil(len(times) / cores)
+
+        def jobs() -> Iterator[Callable[[], Result]]:
+            for start in range(0, len(times), size):
+                part = times[start : start + size]
+                yield partial(work, part, *self._covered(plane, part))
+            if self._is_roomy and next_plane is not None and next_plane < self.depth:
+                self._covered(next_plane, times)
+
+        return list(overlapped(operator.call, jobs()))
+
+    def _covered(self, plane: int, times: range) -> tuple[FrameBuffer, RingSource]:
         near = self.neighbourhood(plane)
-        device = near.buffer.device
-        size = math.ceil(len(times) / workers()) if device.type == "cpu" else len(times)
-        parts = [times[start : start + size] for start in range(0, len(times), size)]
-        covered = [(part, near.buffer, near.cover(part)) for part in parts]
+        rings = near.cover(times)
         if near.tracker:
             near.tracker.release_frames()  # or they would add up over the planes
-        return parallel(lambda arguments: on_device(device, work, *arguments), covered)
+        return near.buffer, rings
 
     def _pooled_in_depth(self, centre: Estimate, neighbours: list[Estimate | None]) -> Estimate:
         count, colours, height, width = centre.photons.shape
@@ -132,7 +144,7 @@ class Volume:
 
         def made(time: int) -> Estimate:
             if not fresh:
-                for part in self._in_parts(pool, plane, range(time, times.stop)):
+                for part in self._in_parts(pool, plane, range(time, times.stop), plane + 1):
                     fresh.update(part)
             return fresh[time]
 

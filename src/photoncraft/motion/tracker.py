@@ -31,7 +31,7 @@ SMALLEST_BINNED_SIDE = 48  # of the fine scale, unless that takes no binning
 MOST_BINNED_PIXELS = 512**2  # of the fine scale
 MOST_PLANES = 4  # more channels are summed into this many
 PIXELS_AT_ONCE = 512**2  # of small frames, which then share each call
-MOST_PIXELS_ON_ONE_CORE = 128**2  # of a frame. Handing out so little would take longer
+MOST_PIXELS_ON_ONE_CORE = 2**21  # of a block. Handing out so little would take longer
 MOST_STILL = 0.05  # pixels. Resampling for less would only blur
 
 Result = TypeVar("Result")
@@ -183,7 +183,8 @@ class MotionTracker:
 
     @property
     def _suits_all_cores(self) -> bool:
-        is_large = math.prod(self._frame_shape) > MOST_PIXELS_ON_ONE_CORE
+        frames = min(self.length, BLOCK + 2 * MARGIN)
+        is_large = frames * math.prod(self._frame_shape) > MOST_PIXELS_ON_ONE_CORE
         return is_large and self._device.type == "cpu"
 
     def _computed(self, work: Callable[[], Result]) -> Result:

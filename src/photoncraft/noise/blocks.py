@@ -150,7 +150,7 @@ def fit_blocks(sample: Sample, saturation: float | None, floor: float, span: flo
 
 def _survey(sample: Sample, saturation: float | None, floor: float) -> _Survey:
     power = np.empty(blocks(sample.noise).shape)
-    level, at_top, at_floor = np.zeros((3, *power.shape[:3]))
+    level, at_top, at_floor = (np.zeros(power.shape[:3]) for _ in range(3))
 
     def measure(sites: slice) -> None:
         block_power(sample.noise[sites], out=power[sites])

@@ -1,6 +1,7 @@
 """Moving a few frames onto one another by whole pixels, so that motion does not pass for noise."""
 
 import math
+from functools import reduce
 
 import numpy as np
 import torch
@@ -107,8 +108,8 @@ def _is_plain(shift: np.ndarray, moving: np.ndarray, fixed: np.ndarray) -> bool:
 def _binned(images: np.ndarray, binning: int) -> np.ndarray:
     """The sums of the whole cells of (site, Y, X)."""
     height, width = np.array(images.shape[1:]) // binning * binning
-    rows = sum(images[:, start:height:binning] for start in range(binning))
-    return sum(rows[..., start:width:binning] for start in range(binning))
+    rows = reduce(np.add, (images[:, start:height:binning] for start in range(binning)))
+    return reduce(np.add, (rows[..., start:width:binning] for start in range(binning)))
 
 
 def _detail(frames: np.ndarray) -> np.ndarray:
