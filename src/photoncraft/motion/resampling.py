@@ -10,8 +10,8 @@ from torch import Tensor
 
 from photoncraft.data.regions import WHOLE, Region, widened
 from photoncraft.motion import resampling_cpu
+from photoncraft.motion.cubic_cpu import LEAST_COUNT
 from photoncraft.motion.fields import SPACING, coordinates, sample
-from photoncraft.motion.resampling_cpu import LEAST_COUNT
 from photoncraft.transfers import upload
 
 PIXELS_AT_ONCE = 2**23  # in plain torch, whose temporaries are then about 0.4 GB
