@@ -8,8 +8,9 @@ from simulation import rng
 from photoncraft import planes
 from photoncraft.motion import resampling, smoothing
 from photoncraft.motion.fields import SPACING, node_shape
-from photoncraft.temporal import means_cpu
+from photoncraft.temporal import alignment, blending_cpu, means_cpu
 from photoncraft.temporal.buffer import plain_weighted_means
+from photoncraft.temporal.rings import Rings
 
 
 def random_region(random, shape):
@@ -41,6 +42,19 @@ def test_shifted_frames_equal_the_definition_however_far_they_move(seed):
     means, counts = resampling.plain_moved_means(frames, groups, fields, region, SPACING)
     assert torch.allclose(fused.counts, counts, atol=1e-3)
     assert torch.allclose(fused.means * fused.counts, means * counts, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fused_blending_equals_the_definition(seed):
+    random = rng(seed)
+    shape = (1 + seed % 3, 12, *random.integers(1, 40, 2))
+    means, moved, inside, trust = torch.from_numpy(random.random((4, *shape), "f4"))
+    counts = torch.from_numpy(random.integers(3, size=(*shape[:2], 1, 1))).float()
+    aligned = Rings(moved, counts * inside.round())
+    fused = blending_cpu.blended(Rings(means.clone(), counts), aligned, trust[:1])
+    plain = alignment.plain_blended(Rings(means, counts), aligned, trust[:1])
+    assert torch.allclose(fused.counts, plain.counts, atol=1e-5)
+    assert torch.allclose(fused.means, plain.means, atol=1e-4)
 
 
 @pytest.mark.parametrize("sigmas", [(3, 0.5), (1, np.inf)])

@@ -8,20 +8,28 @@ from collections.abc import Callable, Generator, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 
 from photoncraft.compiled.compiler import Flat
 
+MOST_SPARE = 8  # times the floats that are wanted, up to which old memory is kept
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class _Scratch(NamedTuple):
+    layout: Hashable
+    floats: Flat  # the start of `memory`
+    memory: Flat
 
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.cores: int | None = None  # that it may hand work to, if it is one of our own threads
-        self.scratch: dict[str, tuple[Hashable, Flat]] = {}
+        self.scratch: dict[str, _Scratch] = {}
 
 
 _this_thread = _ThreadState()
@@ -128,7 +136,14 @@ def aligned_zeros(length: int) -> Flat:
 
 def scratch(owner: str, layout: Hashable, length: int) -> Flat:
     """At least so many floats of this thread: zeros, or as they were left under the same layout."""
-    kept = _this_thread.scratch
-    if owner not in kept or kept[owner][0] != layout or len(kept[owner][1]) < length:
-        kept[owner] = (layout, aligned_zeros(length))
-    return kept[owner][1]
+    kept = _this_thread.scratch.get(owner)
+    if kept and kept.layout == layout and len(kept.floats) >= length:
+        return kept.floats
+    # A frame's tiles differ in size, and fresh memory takes ten times as long as clearing the old.
+    if kept and length <= len(kept.memory) <= MOST_SPARE * length:
+        memory = kept.memory
+        memory[:length] = 0
+    else:
+        memory = aligned_zeros(length)
+    _this_thread.scratch[owner] = _Scratch(layout, memory[:length], memory)
+    return memory[:length]

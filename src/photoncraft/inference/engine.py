@@ -136,7 +136,8 @@ class Engine:
                 self._reset()
             try:
                 job = self._job(times[: self._batch_size], working_region, read)
-                arrival = self._runner.compute(partial(_download, job.estimate))
+                pixels = len(job.frames) * self._frame_pixels
+                arrival = self._runner.compute(partial(_download, job.estimate), pixels)
                 break
             except RuntimeError as error:
                 self._runner.recover(error, self._frame_pixels)

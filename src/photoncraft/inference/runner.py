@@ -14,6 +14,7 @@ from photoncraft.networks.estimator import Estimator
 
 PIXELS_FOR_EACH_CORE = 512**2
 MOST_PIXELS_APART = 2**21  # in the frames of all cores: about the memory of one tile
+MOST_PIXELS_CONDUCTED = 2**19  # on more, torch's threads gain more than their spinning costs
 MOST_PIXELS_ON_A_GPU = 2048**2
 # A batch must fit from the start, as Windows' drivers do not refuse one: they spill it and crawl.
 BYTES_FOR_EACH_PIXEL = 2200  # at the peak of the hungriest shipped model, without Triton
@@ -47,9 +48,10 @@ class Runner:
         """The frames that one of those cores takes at a time."""
         return int(np.clip(PIXELS_FOR_EACH_CORE // frame_pixels, 1, LARGEST_BATCH))
 
-    def compute(self, work: Callable[[], Result]) -> Result:
-        """Call work on the pipeline, from the thread that suits it."""
-        if self.device.torch.type == "cpu" and self._estimator.network.has_kernels:
+    def compute(self, work: Callable[[], Result], pixels: int) -> Result:
+        """Call work on so many pixels, from the thread that suits it."""
+        has_kernels = self.device.torch.type == "cpu" and self._estimator.network.has_kernels
+        if has_kernels and pixels <= MOST_PIXELS_CONDUCTED:
             return conducted(work)
         return on_device(self.device.torch, work)
 

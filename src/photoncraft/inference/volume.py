@@ -44,7 +44,8 @@ class Volume:
         self.runner = runner
         self.lock = threading.Lock()
         movie = plane_at(0)[0].movie
-        frame_bytes = 4 * math.prod(movie.frame_shape) * len(movie.channels)
+        self._frame_pixels = math.prod(movie.frame_shape) * len(movie.channels)
+        frame_bytes = 4 * self._frame_pixels
         held = min(len(movie), 2 * REACH + LONGEST_RUN) + 2 * min(len(movie), LONGEST_RUN)
         self._is_roomy = PLANES_IN_REACH * held * frame_bytes <= MEMORY
         self.run_length = LONGEST_RUN if self._is_roomy else SHORTEST_RUN
@@ -86,7 +87,10 @@ class Volume:
             both = self._pooled_in_depth(centre, neighbours)
             return self.runner.pipeline.run(buffer.photons(part), rings, region, both)
 
-        return self.runner.compute(partial(_joined, self._in_parts(run, plane, times)))
+        return self._computed(partial(_joined, self._in_parts(run, plane, times)), times)
+
+    def _computed(self, work: Callable[[], Result], times: range) -> Result:
+        return self.runner.compute(work, len(times) * self._frame_pixels)
 
     def _in_parts(
         self, work: Work[Result], plane: int, times: range, next_plane: int | None = None
@@ -94,7 +98,7 @@ class Volume:
         """Give each core, or the GPU, some of these frames. Meanwhile read the `next_plane`."""
         cores = workers() if self.runner.device.torch.type == "cpu" else 1
         if cores == 1 or len(times) == 1:
-            return [self.runner.compute(partial(work, times, *self._covered(plane, times)))]
+            return [self._computed(partial(work, times, *self._covered(plane, times)), times)]
         size = math.ceil(len(times) / cores)
 
         def jobs() -> Iterator[Callable[[], Result]]:

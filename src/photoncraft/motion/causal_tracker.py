@@ -5,9 +5,11 @@ a drifting sample, and a frame can be had without all the frames before it.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
+from photoncraft.compiled.threads import conducted
 from photoncraft.motion.causal import Follower
 from photoncraft.motion.fields import node_shape
 from photoncraft.motion.registration import Pyramid, Registration
@@ -72,7 +74,6 @@ class CausalTracker(MotionTracker):
         run = self._runs.get(window)
         return time < (run.stop if run else window.start) + QUICK_FRAMES
 
-    @torch.no_grad()
     def around(self, time: int) -> BlockMotion:
         """The motion of a frame, and of those before it in its block and margin."""
         with self._lock:
@@ -86,12 +87,12 @@ class CausalTracker(MotionTracker):
         time = run.stop
         is_large = min(self._frame_shape) >= SMALLEST_SIDE
         pyramid = self._details_of([time])[time] if is_large else None
-        run.add(pyramid)
+        conducted(partial(run.add, pyramid), is_small=True)
         following = self._window(run.window.stop)
         if run.window.stop < self.length and time in following:
             other = self._run(following)
             if other.stop == time:
-                other.add(pyramid)
+                conducted(partial(other.add, pyramid), is_small=True)
 
     def _run(self, window: range) -> _Run:
         run = self._runs.pop(window, None) or _Run(window, node_shape(self._frame_shape), self._lag)

@@ -23,6 +23,7 @@ FEWEST_PIXELS = 200
 MOST_COLOURED = 1.5  # the power an octave coarser over that of offsets, if nothing else tells
 SURELY_SCENE = 5  # the power an octave coarser over the finest, even where the scene is calmest
 LARGEST_UNEXPLAINED = 4  # the variance of offsets of unknown origin, over that of the noise
+MOSTLY_MOTION = 10  # the variance over time over the noise's, at which it cannot tell an origin
 MARGIN = 1.2  # on the variance that the network is told. A little too high costs least
 MOST_LOCAL = 3  # the variance in one part of a sensor, over that in the rest
 MOST_LEFT = 1.3  # standard deviations of the mean frame's temporal noise, away from spots
@@ -63,11 +64,14 @@ def offset_variance(moments: Moments, noise: NoiseModel, has_lines: bool) -> Off
     fine = finest_band(halves)
     ceiling = 10 * ndimage.uniform_filter(np.minimum(*variances), 9).clip(noise.gain**2)
     fine_variances = finest_band(np.minimum(variances, ceiling))
+    shot_noise = noise.variance(level).clip(0) + noise.gain**2
 
     def measure(where: np.ndarray) -> tuple[_Shared, Origin | None]:
         shared = _shared(fine[:, where])
         if shared.power <= shared.chance * (FAINTEST + 16 / np.sqrt(where.sum())):
             return shared, None
+        if np.median(variances[:, 1:-1, 1:-1][:, where] / shot_noise[where]) > MOSTLY_MOTION:
+            return shared, Origin.UNKNOWN
         ordinary = where & (fine.mean(0) ** 2 < 16 * (shared.power + shared.chance))
         crossed = fine_variances[::-1][:, ordinary]
         return shared, origin_of(fine[:, ordinary], crossed, shared.power, noise)

@@ -9,6 +9,7 @@ from photoncraft.data.regions import Region
 from photoncraft.motion.smoothing import window_means, window_sums
 from photoncraft.motion.tracker import BlockMotion
 from photoncraft.planes import binned, enlarged, grow_to_multiple
+from photoncraft.temporal import blending_cpu
 from photoncraft.temporal.buffer import FrameBuffer
 from photoncraft.temporal.rings import LEAST_COUNT, RingOffsets, Rings
 
@@ -89,10 +90,9 @@ def _discounted(frame: Tensor, aligned: Rings) -> Rings:
     excess = (window_means(finest_power, SHARPNESS_WINDOW) / variance - MOST_FROM_NOISE).relu()
     if excess.is_cpu and not excess.any():  # a GPU would have to be waited for
         return aligned
-    excess = enlarged(excess, 2)[..., :height, :width]
-    return aligned._replace(
-        counts=aligned.counts / (1 + aligned.counts * INTERPOLATION_ERROR * excess)
-    )
+    error = enlarged(INTERPOLATION_ERROR * excess, 2)[..., :height, :width]
+    discount = (aligned.counts * error).add_(1)
+    return aligned._replace(counts=torch.div(aligned.counts, discount, out=discount))
 
 
 def _whichever_fits(frame: Tensor, aligned: Rings, plain: Rings) -> Rings:
@@ -113,6 +113,12 @@ def _whichever_fits(frame: Tensor, aligned: Rings, plain: Rings) -> Rings:
     log_odds = (excess_misfit(plain) - excess_misfit(aligned)).sum(0, keepdim=True) / 2
     trust = (CONFIDENCE * window_sums(log_odds, EVIDENCE_WINDOW) - DOUBT).sigmoid()
     trust = enlarged(trust, BINNING)[..., :height, :width]
+    blended = blending_cpu.blended if frame.is_cpu else plain_blended
+    return blended(plain, aligned, trust)
+
+
+def plain_blended(plain: Rings, aligned: Rings, trust: Tensor) -> Rings:
+    """Mix uniform plain rings with aligned ones, by the `trust` (1, 12, Y, X) in the latter."""
     counts = plain.counts.lerp(aligned.counts, trust)
     aligned_part = (trust * aligned.counts).div_(counts.clamp(min=LEAST_COUNT))
     return Rings(plain.means.lerp_(aligned.means, aligned_part), counts)
