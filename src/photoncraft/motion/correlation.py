@@ -13,7 +13,7 @@ from numpy import float32
 from numpy.typing import NDArray
 from scipy import fft
 
-from photoncraft.compiled.compiler import Flat, Floats, kernel
+from photoncraft.compiled.compiler import Flat, Floats, inlined, kernel
 
 FARTHEST_JUMP = 0.4  # of the frame's side, between one frame and the next
 SMOOTHING = 0.7  # sigma of the correlation's blur, in binned pixels
@@ -118,7 +118,7 @@ def _peak(correlation: Floats, margins: Floats, power: float) -> tuple[float, fl
     return down, across, strength
 
 
-@kernel
+@inlined
 def _best_place(correlation: Floats, margins: Floats) -> tuple[int, int]:
     """The row and column that stand highest over their margin."""
     height, width = correlation.shape
@@ -139,21 +139,24 @@ def _best_place(correlation: Floats, margins: Floats) -> tuple[int, int]:
     return best
 
 
-@kernel
+@inlined
 def _is_clear_of_median(peak: float, correlation: Floats) -> bool:
     """Objects that are elsewhere in each frame match by chance more often than noise does."""
-    some = correlation[::2, ::2]
-    is_low = np.abs(some) <= peak * MEDIAN_OF_NORMAL / CLEAR_MATCH
-    return bool(2 * is_low.sum() >= some.size)
+    low = places = 0
+    for y in range(0, correlation.shape[0], 2):
+        for x in range(0, correlation.shape[1], 2):
+            low += abs(correlation[y, x]) <= peak * MEDIAN_OF_NORMAL / CLEAR_MATCH
+            places += 1
+    return 2 * low >= places
 
 
-@kernel
+@inlined
 def _move(index: int, length: int) -> int:
     """What a place along a circular correlation stands for."""
     return index if 2 * index < length else index - length
 
 
-@kernel
+@inlined
 def _vertex(before: float, peak: float, after: float) -> float:
     """How far from the middle of three heights the Gaussian through them peaks."""
     fall_before = -math.log(max(before / peak, LOWEST_FLANK))

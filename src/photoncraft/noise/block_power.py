@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from photoncraft.compiled.compiler import Offsets, kernel, unsigned
+from photoncraft.compiled.compiler import Offsets, inlined, kernel, unsigned
 
 BLOCK = 8  # pixels
 # Each DCT coefficient's higher frequency: 0 is a block's mean, and 7 its finest detail.
@@ -44,7 +44,7 @@ def band_mean(power: Doubles, band: np.ndarray) -> Doubles:
     return _mean_at(flat, np.flatnonzero(band)).reshape(power.shape[:-2])
 
 
-@kernel
+@inlined
 def _transform(lines: Doubles, out: Doubles) -> None:
     """The DCT down each column of (BLOCK, X). A constant column has exactly no detail."""
     for frequency in range(BLOCK):

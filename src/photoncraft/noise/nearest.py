@@ -7,12 +7,12 @@ quarter of denoising it.
 
 import numpy as np
 
-from photoncraft.compiled.compiler import Mask, Offsets, kernel
+from photoncraft.compiled.compiler import Mask, Offsets, inlined, kernel
 
 NOWHERE = -(2**30)  # the nearest measured row of a column that has none
 
 
-@kernel
+@inlined
 def _nearest_in_column(missing: Mask, rows: Offsets, columns: Offsets) -> Offsets:
     """For each missing pixel, the nearest measured row of its column."""
     height, width = missing.shape
@@ -33,29 +33,36 @@ def _nearest_in_column(missing: Mask, rows: Offsets, columns: Offsets) -> Offset
     return nearest
 
 
-@kernel
+@inlined
 def _nearest_along_run(y: int, candidates: Offsets) -> Offsets:
     """For each place in a stretch of row `y`, the place whose candidate row lies nearest to it.
 
     Each candidate's squared distance is a parabola along the row, and this is their lower envelope.
     """
     count = len(candidates)
-    heights = (candidates - y) ** 2 + np.arange(count) ** 2
     owners = np.empty(count, np.int64)
-    starts = np.empty(count + 1)  # where each owner's parabola becomes the lowest
+    starts = np.empty(count)  # where each owner's parabola becomes the lowest
     pieces = 0
-    for place in np.flatnonzero(candidates != NOWHERE):
+    for place in range(count):
+        if candidates[place] == NOWHERE:
+            continue
         start = -np.inf
         while pieces:
             last = owners[pieces - 1]
-            start = (heights[place] - heights[last]) / (2 * (place - last))
+            higher = (candidates[place] - y) ** 2 - (candidates[last] - y) ** 2
+            start = (higher / (place - last) + place + last) / 2
             if start > starts[pieces - 1]:
                 break
             pieces -= 1
         owners[pieces] = place
         starts[pieces] = start
         pieces += 1
-    return owners[np.searchsorted(starts[1:pieces], np.arange(count))]
+    nearest = np.empty(count, np.int64)
+    for place in range(count - 1, -1, -1):
+        while starts[pieces - 1] >= place:
+            pieces -= 1
+        nearest[place] = owners[pieces - 1]
+    return nearest
 
 
 @kernel

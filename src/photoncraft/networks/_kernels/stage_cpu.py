@@ -137,35 +137,6 @@ def _root(shifted: float32, weight: float32, positive: float32) -> float32:
 
 
 @kernel
-def _step(
-    stage: Stage,
-    measurement: Measurement,
-    estimate: Floats,
-    out: Floats,
-    shifted_out: Floats,
-    top: int,
-    bottom: int,
-) -> None:
-    margin = len(stage.size) - 1
-    stride = estimate.shape[1] + 2 * margin
-    lam = stage.lam
-    is_training = shifted_out.size > 0
-    total, means = _total_flux(stage, measurement.variances, estimate, top, bottom)
-    for y in range(top, bottom):
-        flux = total[(y - top + margin) * stride + margin :]
-        mean = means[(y - top + margin // 2) * stride + margin // 2 :]
-        photons = measurement.photons[y]
-        before = estimate[y]
-        after = out[y]
-        for x in range(len(after)):
-            weight = lam * mean[x]
-            shifted = before[x] - flux[x] + lam * min(photons[x], _ZERO) - weight
-            after[x] = (shifted + _root(shifted, weight, max(photons[x], _ZERO))) * float32(1 / 2)
-            if is_training:
-                shifted_out[unsigned(y), x] = shifted
-
-
-@kernel
 def forward(
     stage: Stage,
     measurements: Measurement,
@@ -180,9 +151,26 @@ def forward(
     Unless it is empty, `shifted_out` gets what `diffusion.poisson_step` calls `shifted`, for
     `backward`.
     """
+    margin = len(stage.size) - 1
+    stride = out.shape[2] + 2 * margin
+    lam = stage.lam
+    is_training = shifted_out.size > 0
     for frame in range(len(out)):
-        measurement = Measurement(measurements.photons[frame], measurements.variances[frame])
-        _step(stage, measurement, estimates[frame], out[frame], shifted_out[frame], top, bottom)
+        variances = measurements.variances[frame]
+        total, means = _total_flux(stage, variances, estimates[frame], top, bottom)
+        for y in range(top, bottom):
+            flux = total[(y - top + margin) * stride + margin :]
+            mean = means[(y - top + margin // 2) * stride + margin // 2 :]
+            photons = measurements.photons[frame, y]
+            before = estimates[frame, y]
+            after = out[frame, y]
+            for x in range(len(after)):
+                weight = lam * mean[x]
+                shifted = before[x] - flux[x] + lam * min(photons[x], _ZERO) - weight
+                root = _root(shifted, weight, max(photons[x], _ZERO))
+                after[x] = (shifted + root) * float32(1 / 2)
+                if is_training:
+                    shifted_out[frame, unsigned(y), x] = shifted
 
 
 @kernel
