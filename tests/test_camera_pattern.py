@@ -137,6 +137,15 @@ def test_a_real_background_has_no_worms(data, name):
     assert roughness(frame_of(denoiser)) < roughness(frame_of(unaware(denoiser))) / 4
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_nothing_is_found_in_a_sharp_bright_volume_that_shakes(seed):
+    random = rng(seed)
+    texture = ndimage.gaussian_filter(random.normal(size=(240, 800)), 1)
+    scene = 2000 * np.exp(0.7 * texture / texture.std())
+    light = [[np.roll(scene, move, (0, 1))] * 2 for move in random.integers(-8, 9, (4, 2))]
+    assert not pc.Denoiser(counted(light), axes="TZYX").detector.corrections()
+
+
 def test_planes_share_a_pattern_and_channels_do_not():
     light = np.array([still_movie(3, 4, seed=seed) for seed in range(8)]).swapaxes(0, 1)
     channels = np.stack([scmos(light), filmed(light)], 2)

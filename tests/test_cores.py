@@ -1,5 +1,7 @@
 """Results do not depend on how the work is spread over the cores."""
 
+import multiprocessing
+import sys
 import threading
 
 import numpy as np
@@ -56,3 +58,16 @@ def test_a_core_s_error_reaches_the_caller(use_cores, monkeypatch):
     use_cores(2)
     with pytest.raises(RuntimeError, match="a fault"):
         pc.denoise(rng().poisson(4, (4, 16, 16)), axes="TYX", noise=COUNTS, device="cpu")
+
+
+def mean_of_a_result(seed):
+    return pc.denoise(rng(seed).poisson(4, (6, 256, 256)), axes="TYX", device="cpu").mean()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_denoises_after_its_parent_has(use_cores):
+    use_cores(2)
+    own = mean_of_a_result(0)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(mean_of_a_result, [0]).get(timeout=120) == pytest.approx(own)

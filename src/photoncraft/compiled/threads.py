@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable
@@ -51,17 +52,23 @@ def _become_worker(cores: int) -> None:
     other.join()
 
 
-def _pool(size: int, name: str = "photoncraft") -> ThreadPoolExecutor:
-    return _started_pool(size, name, os.getpid())  # a fork inherits no thread
-
-
 @cache
-def _started_pool(size: int, name: str, process: int) -> ThreadPoolExecutor:
+def _pool(size: int, name: str = "photoncraft") -> ThreadPoolExecutor:
     """All its threads start at once, so that none changes torch's default later on."""
     pool = ThreadPoolExecutor(size, name, _become_worker, (size,))
     all_started = threading.Barrier(size)
     list(pool.map(lambda _: all_started.wait(), range(size)))
     return pool
+
+
+def _after_fork() -> None:
+    """A fork inherits no thread, and torch would wait for its own for ever."""
+    _pool.cache_clear()
+    torch.set_num_threads(1)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def conducted(work: Callable[[], Result], *, is_small: bool = False) -> Result:
