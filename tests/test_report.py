@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from simulation import filmed, still_movie
+from motions import moving
+from simulation import counted, filmed, still_movie
 
 import photoncraft as pc
 from photoncraft.checks.export import checking
@@ -47,6 +48,19 @@ def test_a_report_is_the_same_however_it_gets_its_frames_and_denoises_none_twice
     finish(report.writing(tmp_path / "watched.html"))
     finish(reporting(denoiser, tmp_path / "stored.html", result=finish(denoiser.run())))
     assert len(streamed) == 2 * 2 * 5
+    finish(reporting(denoiser, tmp_path / "alone.html"))
+    assert len({path.read_text("utf-8") for path in tmp_path.glob("*.html")}) == 1
+
+
+@pytest.mark.slow
+def test_a_report_on_a_stabilised_result_denoises_none_twice(tmp_path, streamed):
+    light, _ = moving("jitter", 8, frames=6, side=64)
+    denoiser = pc.Denoiser(counted(light), axes="TYX", stabilise=True)
+    report = Report(denoiser)
+    pc.write(tmp_path / "clean.tif", report.watching(denoiser.result()))
+    finish(report.writing(tmp_path / "watched.html"))
+    assert len(streamed) == 6
+    assert np.allclose(pc.read(tmp_path / "clean.tif"), finish(denoiser.run()), atol=1e-3)
     finish(reporting(denoiser, tmp_path / "alone.html"))
     assert len({path.read_text("utf-8") for path in tmp_path.glob("*.html")}) == 1
 

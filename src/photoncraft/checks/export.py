@@ -67,14 +67,16 @@ def _exporting(
         for kind in KINDS:
             file = scratch.enter_context(tempfile.TemporaryFile(dir=prefix.parent))
             maps[kind] = np.memmap(file, "f4", "w+", shape=denoiser.layout.shape)
-        watchers: list[Examination | Tracer] = [*examinations, *tracers.values()]
         done = 0
         for movie, time, frame in scratch.enter_context(closing(denoiser.stream())):
             for kind, planes in maps_of(denoiser, movie, time, frame).items():
                 maps[kind][movie.key_at(time)] = movie.in_stack_order(planes)
-            for watcher in watchers:
-                if watcher.movie.key == movie.key:
-                    watcher.see(time, frame.values)
+            for examination in examinations:
+                if examination.movie.key == movie.key:
+                    examination.see_whole(time, frame)
+            for tracer in tracers.values():
+                if tracer.movie.key == movie.key:
+                    tracer.see(time, frame.values)
             done += frame.values.size
             yield Progress("Denoising", done, maps["removed"].size)
         for kind, path in paths.items():

@@ -1,7 +1,7 @@
 """One self-contained HTML page on a denoising run."""
 
 from base64 import b64encode
-from collections.abc import Callable, Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +12,13 @@ import numpy as np
 from photoncraft.checks import figures
 from photoncraft.checks.methods import CITATIONS, methods_paragraph
 from photoncraft.checks.summary import Examination, channel_movies
-from photoncraft.data.lazy import IndexableArray, Key, LazyArray
+from photoncraft.data.lazy import IndexableArray, Key
+from photoncraft.data.regions import WHOLE
 from photoncraft.data.stack import Stack
 from photoncraft.files import check_destination, staged
 from photoncraft.inference.denoiser import Denoiser
+from photoncraft.inference.lazy_results import DenoisedArray
+from photoncraft.inference.prefetch import prefetched
 from photoncraft.progress import Task
 
 MOST_FRAMES = 100  # that are examined, of each channel
@@ -32,12 +35,8 @@ class Report:
         }
 
     def watching(self, result: Stack) -> Stack:
-        """The denoiser's lazy result, whose frames are examined as they are streamed."""
-        denoiser = self._denoiser
-        lies_on_raw = result.shape == denoiser.layout.shape and not denoiser.settings.stabilise
-        if not lies_on_raw or not isinstance(result.data, LazyArray):
-            return result
-        return replace(result, data=_WatchedArray(result.data, self._see))
+        """The denoiser's whole lazy result, whose frames are examined as they are streamed."""
+        return replace(result, data=_WatchedArray(self._denoiser, self.examinations.values()))
 
     def writing(self, path: Path, *, overwrite: bool = False) -> Task[None]:
         """Finish the checks, and save the page."""
@@ -61,15 +60,6 @@ class Report:
         with staged(path, overwrite=overwrite) as draft:
             draft.write_text(page, "utf-8", errors="replace")
 
-    def _see(self, key: Key, values: np.ndarray) -> None:
-        denoiser = self._denoiser
-        time = denoiser.time_at([index if isinstance(index, int) else 0 for index in key])
-        axes = [axis for axis in (denoiser.colour_axis, *denoiser.layout.image) if axis is not None]
-        frame = values.transpose([denoiser.frame_axes.index(axis) for axis in axes])
-        for examination in self.examinations.values():
-            if examination.movie.key_at(time) == key:
-                examination.see(time, frame.reshape(-1, *frame.shape[-2:]))
-
 
 def reporting(
     denoiser: Denoiser, path: Path, *, overwrite: bool = False, result: IndexableArray | None = None
@@ -82,19 +72,23 @@ def reporting(
     yield from report.writing(path, overwrite=overwrite)
 
 
-class _WatchedArray(LazyArray):
-    """Shows each plane that is streamed to an observer."""
+class _WatchedArray(DenoisedArray):
+    """Shows each frame that is streamed to its movie's examination, before it is stabilised."""
 
-    def __init__(self, array: LazyArray, observer: Callable[[Key, np.ndarray], None]) -> None:
-        super().__init__(array.shape, array.dtype, array.whole, array.fetch)
-        self._array = array
-        self._observer = observer
+    def __init__(self, denoiser: Denoiser, examinations: Iterable[Examination]) -> None:
+        super().__init__(denoiser)
+        self._examinations = list(examinations)
 
     def planes(self) -> Generator[tuple[Key, np.ndarray]]:
-        with closing(self._array.planes()) as planes:
-            for key, values in planes:
-                self._observer(key, values)
-                yield key, values
+        denoiser = self.denoiser
+        with closing(denoiser.stream_in_place()) as stream, closing(prefetched(stream, 2)) as ready:
+            for movie, time, frame in ready:
+                for examination in self._examinations:
+                    if examination.movie.key == movie.key:
+                        examination.see_whole(time, frame)
+                if denoiser.settings.stabilise:
+                    frame = denoiser.stabilised(movie, time, frame, WHOLE)
+                yield movie.key_at(time), movie.in_stack_order(frame.values)
 
 
 def _data_url(png: bytes) -> str:

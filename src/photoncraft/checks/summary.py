@@ -16,6 +16,7 @@ from photoncraft.data.lazy import IndexableArray
 from photoncraft.data.regions import WHOLE
 from photoncraft.data.stack import Movie
 from photoncraft.inference.denoiser import Denoiser
+from photoncraft.inference.engine import Denoised
 from photoncraft.progress import Progress, Task
 
 CLIP_FRAMES = 16  # consecutive frames for the tests of correlation
@@ -71,6 +72,7 @@ class Examination:
         self._light = np.zeros((len(self._noise), 2, 3))  # colour, raw or denoised, brightness
         self._region = brightest_region(movie.frame(self._middle)[: len(self._noise)])
         self._clips = _clip_times(self._times)
+        self._example: Denoised | None = None  # the middle frame
         self._clip_frames: dict[int, np.ndarray] = {}  # (raw or denoised, colour, Y, X)
 
     def see(self, time: int, denoised: np.ndarray) -> None:
@@ -85,6 +87,12 @@ class Examination:
         if any(time in clip for clip in self._clips):
             both = [raw[:, *self._region], denoised[:colours, *self._region]]
             self._clip_frames[time] = np.array(both, "f4")
+
+    def see_whole(self, time: int, frame: Denoised) -> None:
+        """As `see`, of all that an engine gives. No frame need then be denoised for an example."""
+        if time == self._middle:
+            self._example = frame
+        self.see(time, frame.values)
 
     def reading(self, result: IndexableArray) -> Task[None]:
         """Take the frames from a finished stack, unless they no longer lie on the raw ones."""
@@ -103,10 +111,10 @@ class Examination:
             times = range(unseen[0], unseen[-1] + 1)
             with closing(engine.stream(times)) as stream:
                 for time, frame in zip(times, stream, strict=True):
-                    self.see(time, frame.values)
+                    self.see_whole(time, frame)
                     yield Progress(LOOKING, len(self._flags), len(self._times))
         colours = len(self._noise)
-        middle = engine.frame(self._middle)
+        middle = self._example or engine.frame(self._middle)
         raw = self.movie.frame(self._middle)
         yield Progress("Measuring the noise left", 0, 0)
         excerpt = Excerpt(self._denoiser, self.movie, self._region)

@@ -241,7 +241,7 @@ class Denoiser:
         engine = self._engines.kept(movie)
         if not self.settings.stabilise:
             return engine.frame(time, region)
-        return self._stabilised(movie, time, engine.frame(time), region)
+        return self.stabilised(movie, time, engine.frame(time), region)
 
     def is_motion_pending(self, position: Sequence[int]) -> bool:
         """Whether `frame` would first have to measure motion, which takes many frames' time."""
@@ -310,14 +310,28 @@ class Denoiser:
         movies: Iterable[Movie] | None = None,
     ) -> Generator[tuple[Movie, int, Denoised]]:
         """As `planes`, but with each frame's movie, time and whole result."""
-        times = times or range(self.layout.length(self.layout.pooled_axis))
         computed = WHOLE if self.settings.stabilise else region
-        chosen = self.movies() if movies is None else movies
-        with closing(self._engines.stream(chosen, times, computed)) as stream:
+        with closing(self.stream_in_place(times, computed, movies)) as stream:
             for movie, time, denoised in stream:
                 if self.settings.stabilise:
-                    denoised = self._stabilised(movie, time, denoised, region)
+                    denoised = self.stabilised(movie, time, denoised, region)
                 yield movie, time, denoised
+
+    def stream_in_place(
+        self,
+        times: range | None = None,
+        region: Region = WHOLE,
+        movies: Iterable[Movie] | None = None,
+    ) -> Generator[tuple[Movie, int, Denoised]]:
+        """As `stream`, but never stabilised, so that each frame lies on its raw one."""
+        times = times or range(self.layout.length(self.layout.pooled_axis))
+        return self._engines.stream(self.movies() if movies is None else movies, times, region)
+
+    def stabilised(self, movie: Movie, time: int, whole: Denoised, region: Region) -> Denoised:
+        """A region of a whole frame's result, moved to where the first frame lies."""
+        shift = finish(self.tracking(movie, time + 1))[time]
+        moved = (stabilised(planes, shift, self.period(movie)) for planes in whole)
+        return Denoised(*(planes[:, *region] for planes in moved))
 
     def planes(
         self,
@@ -434,11 +448,6 @@ class Denoiser:
         if len(position) != len(shape) or not is_inside:
             raise InputError(f"{tuple(position)} is not a position in a stack of shape {shape}.")
         return self.movie_at(position)
-
-    def _stabilised(self, movie: Movie, time: int, whole: Denoised, region: Region) -> Denoised:
-        shift = finish(self.tracking(movie, time + 1))[time]
-        moved = (stabilised(planes, shift, self.period(movie)) for planes in whole)
-        return Denoised(*(planes[:, *region] for planes in moved))
 
 
 def colour_axis(layout: Layout, model: Model) -> int | None:

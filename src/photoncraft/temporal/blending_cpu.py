@@ -38,10 +38,12 @@ def _blend(
 def blended(plain: Rings, aligned: Rings, trust: Tensor) -> Rings:
     """As `plain_blended`, which also reuses the plain means."""
     shape = plain.means.shape
-    means, *others = (
+    means, aligned_means, aligned_counts, shares = (
         planes.contiguous().view(-1, shape[2] * shape[3]).numpy()
         for planes in (plain.means, aligned.means, aligned.counts, trust)
     )
     counts = np.empty_like(means)
-    in_bands(partial(_blend, means, plain.counts.flatten().numpy(), *others, counts), len(means), 1)
+    plain_counts = plain.counts.flatten().numpy()
+    blend = partial(_blend, means, plain_counts, aligned_means, aligned_counts, shares, counts)
+    in_bands(blend, len(means), 1)
     return Rings(torch.from_numpy(means).view(shape), torch.from_numpy(counts).view(shape))
