@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from photoncraft.training.patchcraft.sampler import PairSampler
 
 SIDE = 512
 FRAMES = 128
+ROUNDS = 3
 PARTS = ("peers", "preview", "inputs", "checks", "training")
 
 
@@ -34,8 +36,30 @@ def movie(shape: tuple[int, ...], shake: int = 0) -> np.ndarray:
     return counts
 
 
+def deforming_movie(frames: int) -> np.ndarray:
+    """Photon counts of a scene that shakes by up to 4 pixels, and breathes by up to 2."""
+    random = np.random.default_rng(0)
+    scene = ndimage.gaussian_filter(movie((SIDE, SIDE)).astype(float), 2)
+    places = np.indices(scene.shape)
+    bend = np.sin(places[::-1] / 80)
+    moves = (random.uniform(-4, 4, (2, 1, 1)) + 2 * np.sin(time) * bend for time in range(frames))
+    light = [
+        ndimage.map_coordinates(scene, places + move, order=1, mode="mirror") for move in moves
+    ]
+    return random.poisson(light).astype("u2")
+
+
+def least_in_turn(timers: Sequence[Callable[[], float]]) -> np.ndarray:
+    """Each one's least time. They take turns, as a machine's speed drifts."""
+    return np.min([[timer() for timer in timers] for _ in range(ROUNDS)], axis=0)
+
+
 def milliseconds(time: float) -> str:
     return f"{1e3 * time:.0f} ms"
+
+
+def peer_seconds(counts: np.ndarray, radius: int, python: str) -> float:
+    return fast_bm3d(counts, radius, python)[1]
 
 
 def beside_the_peer(python: str) -> None:
@@ -54,11 +78,11 @@ def beside_the_peer(python: str) -> None:
     ):
         counts = movie((FRAMES, SIDE, SIDE), shake)
         denoise = partial(pc.denoise, counts, axes="TYX", pool=pool, device="cpu")
-        theirs = fast_bm3d(counts, radius, python)[1] / FRAMES
-        ours = seconds(denoise) / FRAMES
-        added = ""
+        timers = [partial(peer_seconds, counts, radius, python), partial(seconds, denoise)]
         if pool != "none":
-            added = f"{ours / (seconds(partial(denoise, align=False)) / FRAMES) - 1:.0%}"
+            timers.append(partial(seconds, partial(denoise, align=False)))
+        theirs, ours, *unaligned = least_in_turn(timers) / FRAMES
+        added = f"{ours / unaligned[0] - 1:.0%}" if unaligned else ""
         row(name, milliseconds(theirs), milliseconds(ours), theirs / ours, added)
 
 
@@ -78,23 +102,32 @@ def preview() -> None:
 
 
 def kinds_of_input() -> None:
-    gappy = movie((40, SIDE, SIDE)).astype("f4")
+    plain = movie((40, SIDE, SIDE))
+    gappy = plain.astype("f4")
     gappy[:, :5] = np.nan
+    registered = 2 * plain + 100
+    registered[:, :5] = 0
     inputs = {
-        "40 frames of 512 x 512": (movie((40, SIDE, SIDE)), "TYX"),
+        "40 frames of 512 x 512": (plain, "TYX"),
         "The same with NaN borders": (gappy, "TYX"),
+        "The same with borders of zeros": (registered, "TYX"),
+        "40 frames of 501 x 517": (movie((40, 501, 517)), "TYX"),
+        "400 frames of 128 x 128": (movie((400, 128, 128)), "TYX"),
         "1,000 frames of 64 x 64": (movie((1000, 64, 64)), "TYX"),
+        "8 frames of 2048 x 2048": (movie((8, 2048, 2048)), "TYX"),
         "40 RGB frames of 256 x 256": (np.moveaxis(movie((40, 3, 256, 256)), 1, -1), "TYXS"),
         "20 volumes of 6 x 256 x 256": (movie((20, 6, 256, 256)), "TZYX"),
+        "10 volumes of 4 x 256 x 256 in two channels": (movie((10, 4, 2, 256, 256)), "TZCYX"),
         "A still of 512 x 512": (movie((SIDE, SIDE)), "YX"),
         "A still of 2048 x 2048": (movie((2048, 2048)), "YX"),
+        "40 frames of 512 x 512 that shake and deform": (deforming_movie(40), "TYX"),
     }
+    runs = (partial(pc.denoise, data, axes=axes, device="cpu") for data, axes in inputs.values())
+    times = least_in_turn([partial(seconds, run) for run in runs])
+    costs = times * SIDE**2 / [data.size for data, _ in inputs.values()]
     heading("Input", "For 512 x 512 pixels", "Relative to the first")
-    costs = []
-    for name, (counts, axes) in inputs.items():
-        taken = seconds(partial(pc.denoise, counts, axes=axes, device="cpu"))
-        costs.append(taken * SIDE**2 / counts.size)
-        row(name, milliseconds(costs[-1]), costs[-1] / costs[0])
+    for name, cost in zip(inputs, costs, strict=True):
+        row(name, milliseconds(cost), cost / costs[0])
 
 
 def run_command(folder: str, *words: str) -> None:
@@ -109,12 +142,12 @@ def checks() -> None:
         "denoise in.tif -o out.tif --report",
         "check in.tif -o checks",
     )
-    times = []
     with tempfile.TemporaryDirectory() as folder:
         pc.write(Path(folder, "in.tif"), movie((96, SIDE, SIDE)), axes="TYX")
-        for command in commands:
-            times.append(seconds(partial(run_command, folder, *command.split())))
-            row(f"`{command}`", f"{times[-1]:.1f} s", times[-1] / times[0])
+        runs = (partial(run_command, folder, *command.split()) for command in commands)
+        times = least_in_turn([partial(seconds, run) for run in runs])
+    for command, time in zip(commands, times, strict=True):
+        row(f"`{command}`", f"{time:.1f} s", time / times[0])
 
 
 def training_and_start_up() -> None:
