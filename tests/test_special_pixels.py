@@ -87,6 +87,13 @@ def test_a_wall_that_often_clips_gets_no_coloured_blocks(level):
     assert abs(clean - np.median(clean)).max() <= 15
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("level", [220, 240])
+def test_nor_a_dark_blotch_anywhere_in_a_larger_one(level):
+    clean = pc.denoise(video_of(np.full((12, 128, 128, 3), level)), axes="TYXS")
+    assert abs(clean - np.median(clean)).max() <= 15
+
+
 def test_but_a_lamp_in_it_stays_saturated():
     levels = np.full((6, 64, 64, 3), 60)
     levels[:, 20:26, 20:26] = 2000

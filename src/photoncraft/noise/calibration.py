@@ -23,6 +23,7 @@ from photoncraft.noise.transfer_curve import Points, TransferCurve, fit_curve
 
 BRIGHTEST_PIXELS = 200  # under the highest value, which it is compared with
 FEWEST_SATURATED = 3  # pixels
+OFTEN_CLIPPED = 0.25  # of all pixels
 FEWEST_DIPS = 0.02  # of the pixels at the limit: more than a camera has dead ones
 POISSON_TOLERANCE = 0.1  # of the variance, beyond chance. The next candidate gain is 100% away
 WHOLE_NUMBERS_TESTED = 100_000
@@ -120,7 +121,7 @@ def _fit(sample: Sample, saturation: float | None, floor: float, span: float) ->
 
 
 def _raised_to_dips(curve: TransferCurve, frames: np.ndarray, limit: float) -> TransferCurve:
-    """Where most pixels clip, their noise shows only in the single ones that dip under the limit.
+    """Where pixels often clip, their noise shows best in the single ones that dip under the limit.
 
     Those are far deeper than the variance of the clipped values allows, and would pass for detail.
     """
@@ -129,7 +130,7 @@ def _raised_to_dips(curve: TransferCurve, frames: np.ndarray, limit: float) -> T
     is_enclosed &= at_limit[..., 1:-1, :-2] & at_limit[..., 1:-1, 2:]
     depths = limit - frames[..., 1:-1, 1:-1][is_enclosed]
     dips = depths[depths > 0]
-    if at_limit.mean() < 1 / 2 or len(dips) < FEWEST_DIPS * at_limit.sum():
+    if at_limit.mean() < OFTEN_CLIPPED or len(dips) < FEWEST_DIPS * at_limit.sum():
         return curve
     return curve._replace(gain=max(curve.gain, np.mean(dips**2) / (limit - curve.zero)))
 
