@@ -1,6 +1,7 @@
 """Memory does not grow with a stack's length or depth."""
 
 import gc
+import sys
 import tracemalloc
 import weakref
 
@@ -41,6 +42,7 @@ def held_by(work):
     before = tensor_bytes()
     tracemalloc.start()
     result = work()
+    sys._clear_type_cache()  # which holds up to 4,096 names that numba has looked up
     held = tensor_bytes() - before + tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     del result
@@ -59,7 +61,7 @@ def stopped_at_the_last_frame(stack):
     ("axes", "short", "long"), [("TYX", (192,), (448,)), ("TZYX", (12, 8), (12, 32))]
 )
 def test_denoising_holds_no_more_of_a_larger_stack(axes, short, long):
-    stopped_at_the_last_frame(shaking([6] * len(short), axes))  # compiles the kernels
+    stopped_at_the_last_frame(shaking(long, axes))  # compiles the kernels, and sizes their memory
     small, large = (
         held_by(lambda n=n: stopped_at_the_last_frame(shaking(n, axes))) for n in (short, long)
     )

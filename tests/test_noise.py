@@ -2,11 +2,12 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import ndimage, signal
+from scipy import fft, ndimage, signal
 from simulation import blobs, boxed, counted, filmed, rng, still_movie
 
 import photoncraft as pc
 from photoncraft import samples
+from photoncraft.noise.block_power import RADIUS, block_power, blocks
 from photoncraft.noise.missing import missing_pixels
 from photoncraft.noise.model import load_noise
 
@@ -203,3 +204,15 @@ def test_a_guess_about_axes_is_told():
         guessed = pc.calibrate(noisy)
     with warnings.catch_warnings(action="error"):
         assert pc.calibrate(noisy, axes="TYX") == guessed
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_block_power_is_the_squared_dct_and_a_flat_block_has_no_detail(seed):
+    random = rng(seed)
+    images = random.normal(100, 5, (2, *random.integers(16, 60, 2)))
+    images[0, :8, :8] = 100.3
+    images[1, 9, 9] = np.nan
+    power = block_power(images)
+    expected = fft.dctn(blocks(images), axes=(-2, -1), norm="ortho") ** 2
+    assert np.allclose(power, expected, equal_nan=True)
+    assert not power[0, 0, 0, RADIUS > 0].any()

@@ -166,10 +166,11 @@ def test_edges_that_are_sharp_to_the_pixel_are_not_erased(period):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_wall_that_clips_everywhere_has_the_variance_that_it_shows(seed):
+def test_a_wall_that_clips_everywhere_has_the_variance_of_its_dips(seed):
     noisy = (32 * rng(seed).poisson(7.5, (12, 128, 128))).clip(0, 255).astype("u1")
     noise = pc.calibrate(noisy, axes="TYX")
-    assert noise.variance(noisy.mean()) == pytest.approx(noisy.var(), rel=0.05)
+    dips = 255.0 - noisy[noisy < 255]
+    assert noise.variance(255) == pytest.approx(np.mean(dips**2), rel=0.05)
 
 
 def test_a_few_wild_values_do_not_move_the_estimate():

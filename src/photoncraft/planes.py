@@ -21,7 +21,7 @@ def mirror(planes: Tensor, top: int, bottom: int, left: int, right: int) -> Tens
     """Pad as NumPy's "symmetric" mode does, by any width."""
     if suits_kernels(planes) and any((top, bottom, left, right)):
         widths = [(0, 0)] * (planes.ndim - 2) + [(top, bottom), (left, right)]
-        return torch.from_numpy(np.pad(planes.numpy(), widths, "symmetric"))  # 20 times as fast
+        return torch.from_numpy(np.pad(planes.numpy(), widths, "symmetric"))  # far quicker
     for axis, before, after in ((-2, top, bottom), (-1, left, right)):
         if before or after:
             length = planes.shape[axis]

@@ -15,6 +15,7 @@ import torch
 
 from photoncraft.compiled.compiler import Flat
 
+CONDUCTORS = 2  # one's calls of torch overlap the other's kernels. Each keeps its own scratch
 MOST_SPARE = 8  # times the floats that are wanted, up to which old memory is kept
 
 Item = TypeVar("Item")
@@ -53,9 +54,10 @@ def _become_worker(cores: int) -> None:
 
 
 @cache
-def _pool(size: int, name: str = "photoncraft") -> ThreadPoolExecutor:
+def _pool(cores: int, name: str = "photoncraft", size: int | None = None) -> ThreadPoolExecutor:
     """All its threads start at once, so that none changes torch's default later on."""
-    pool = ThreadPoolExecutor(size, name, _become_worker, (size,))
+    size = size or cores
+    pool = ThreadPoolExecutor(size, name, _become_worker, (cores,))
     all_started = threading.Barrier(size)
     list(pool.map(lambda _: all_started.wait(), range(size)))
     return pool
@@ -71,22 +73,27 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def conducted(work: Callable[[], Result], *, is_small: bool = False) -> Result:
+def conducted(work: Callable[[], Result]) -> Result:
     """Call work that mixes kernels with light calls of torch, on a thread where those run inline.
 
-    After each call torch's own threads would spin, on the cores that the next kernel needs. Work
-    that `is_small` runs its kernels inline too, and so does not queue behind what the cores have
-    in hand. Either may take no lock and read no stack.
+    After each call torch's own threads would spin, on the cores that the next kernel needs. The
+    work may take no lock and read no stack.
     """
     cores = workers()
     if cores == 1 or _this_thread.cores:
         return work()
 
     def conduct() -> Result:
-        _this_thread.cores = 1 if is_small else cores
+        _this_thread.cores = cores
         return work()
 
-    return _pool(cores, "photoncraft-conductor").submit(conduct).result()
+    return _pool(cores, "photoncraft-conductor", CONDUCTORS).submit(conduct).result()
+
+
+def aside(work: Callable[[], Result]) -> Result:
+    """Call small work as a worker would, but not queued behind what the cores have in hand."""
+    cores = workers()
+    return work() if cores == 1 else _pool(cores, "photoncraft-aside").submit(work).result()
 
 
 def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:

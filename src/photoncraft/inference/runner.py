@@ -19,7 +19,7 @@ MOST_PIXELS_ON_A_GPU = 2048**2
 # A batch must fit from the start, as Windows' drivers do not refuse one: they spill it and crawl.
 BYTES_FOR_EACH_PIXEL = 2200  # at the peak of the hungriest shipped model, without Triton
 SHARE_OF_FREE_MEMORY = 0.5  # the rest is for the neighbouring frames, their motion and napari
-LARGEST_BATCH = 64  # frames
+LARGEST_BATCH = 32  # frames
 SMALLEST_TILE_SIDE = 128  # under this the halo is most of the work
 
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ from functools import partial
 
 import torch
 
-from photoncraft.compiled.threads import conducted
+from photoncraft.compiled.threads import aside
 from photoncraft.motion.causal import Follower
 from photoncraft.motion.fields import node_shape
 from photoncraft.motion.registration import Pyramid, Registration
@@ -87,12 +87,12 @@ class CausalTracker(MotionTracker):
         time = run.stop
         is_large = min(self._frame_shape) >= SMALLEST_SIDE
         pyramid = self._details_of([time])[time] if is_large else None
-        conducted(partial(run.add, pyramid), is_small=True)
+        aside(partial(run.add, pyramid))
         following = self._window(run.window.stop)
         if run.window.stop < self.length and time in following:
             other = self._run(following)
             if other.stop == time:
-                conducted(partial(other.add, pyramid), is_small=True)
+                aside(partial(other.add, pyramid))
 
     def _run(self, window: range) -> _Run:
         run = self._runs.pop(window, None) or _Run(window, node_shape(self._frame_shape), self._lag)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoncraft.compiled.threads import conducted, overlapped
+from photoncraft.compiled.threads import aside, overlapped
 from photoncraft.device_thread import on_device
 from photoncraft.devices import is_out_of_memory
 from photoncraft.motion.fields import SPACING, node_shape, relative_to
@@ -190,7 +190,7 @@ class MotionTracker:
     def _computed(self, work: Callable[[], Result]) -> Result:
         if self._device.type != "cpu":
             return on_device(self._device, work)
-        return work() if self._suits_all_cores else conducted(work, is_small=True)
+        return work() if self._suits_all_cores else aside(work)
 
     def _read_details(self, window: range) -> list[Pyramid | None]:
         """Of each frame, or None where there is nothing to follow."""

@@ -50,7 +50,7 @@ def solid_parts(mask: np.ndarray) -> np.ndarray:
 
 
 def _grown(mask: np.ndarray) -> np.ndarray:
-    """By one row up and down. These few shifts are twenty times as fast as SciPy's filters."""
+    """By one row up and down. On a mask, shifts are far quicker than SciPy's filters."""
     grown = mask.copy("K")
     grown[1:] |= mask[:-1]
     grown[:-1] |= mask[1:]

@@ -154,8 +154,9 @@ class _Sampler:
         smallest = np.min([plane.movie.frame_shape for plane in planes], axis=0)
         groups = min(len(planes) * max(self.length - 2, 1), FEWEST_SITES)
         self.shape = smallest.clip(max=min(math.isqrt(SAMPLE_PIXELS // groups), WIDEST_WINDOW))
-        there = sum(len(plane.movie) * math.prod(plane.movie.frame_shape) for plane in planes)
-        pixels = np.clip(there // min(self.length, len(DIFFERENCES)), ENOUGH_PIXELS, SAMPLE_PIXELS)
+        in_all = sum(len(plane.movie) * math.prod(plane.movie.frame_shape) for plane in planes)
+        differenced = min(self.length, len(DIFFERENCES[0]))
+        pixels = np.clip(in_all // differenced, ENOUGH_PIXELS, SAMPLE_PIXELS)
         count = int(np.clip(pixels // self.shape.prod(), FEWEST_SITES, MOST_SITES))
         random = np.random.default_rng(0)
         times = (random.permutation(count) + random.random(count)) / count

@@ -5,7 +5,6 @@ derivation beside them are empirical. What holds them in place is the tests' whi
 and striped noise, and FMD, whose confocal noise is nearly white and whose widefield noise is not.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -105,22 +104,15 @@ def _calm_spectrum(
     power = power.reshape(-1, BLOCK, BLOCK)
     expected = expected.ravel()
     count = max(len(lit) // 20, min(len(lit) // 4, ENOUGH_CALMEST), 1)
-
-    @cache  # the fine bands are all chosen by the same coefficients
-    def averages(choosing: bytes) -> tuple[_Average, _Average]:
-        own = band_mean(power, np.frombuffer(choosing, bool))[lit] / expected[lit]
-        calm = lit[_lowest(own * nearby**0.5, CALM_PER_CALMEST * count)]
-        calmest = calm[:count]
-        return (
-            _average(power[calmest], expected[calmest], fitted),
-            _average(power[calm], expected[calm], fitted),
-        )
-
     spectrum = WHITE.copy()
     is_white = True
     finer: list[float] = []
     for band in BANDS:
-        calmest, calm = averages((telling & ~band).tobytes())
+        own = band_mean(power, telling & ~band)[lit] / expected[lit]
+        order = lit[_lowest(own * nearby**0.5, CALM_PER_CALMEST * count)]
+        calmest, calm = (
+            _average(power[chosen], expected[chosen], fitted) for chosen in (order[:count], order)
+        )
         average, noise_power = _band_power(band, calmest, calm, finer, is_still)
         is_white &= abs(noise_power - 1) < SAME_POWER + 3 * average.band_error(band)
         shape = average.spectrum[band]
@@ -130,7 +122,7 @@ def _calm_spectrum(
 
 
 def _lowest(scores: np.ndarray, count: int) -> np.ndarray:
-    """The first `count` of a stable `argsort`, without sorting the rest."""
+    """The first `count` of a stable `argsort`, which is far slower than a sort of the values."""
     highest = np.sort(scores)[:count][-1]
     low = np.flatnonzero(~(scores > highest))
     return low[np.argsort(scores[low], kind="stable")[:count]]
