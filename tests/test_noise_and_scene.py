@@ -173,6 +173,13 @@ def test_a_wall_that_clips_everywhere_has_the_variance_of_its_dips(seed):
     assert noise.variance(255) == pytest.approx(np.mean(dips**2), rel=0.05)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wall_that_clips_less_often_has_the_variance_that_it_shows(seed):
+    noisy = (32 * rng(seed).poisson(5.7, (12, 128, 128))).clip(0, 255).astype("u1")
+    noise = pc.calibrate(noisy, axes="TYX")
+    assert noise.variance(noisy.mean()) == pytest.approx(noisy.var(), rel=0.05)
+
+
 def test_a_few_wild_values_do_not_move_the_estimate():
     light = still_movie(8, 20)
     noisy = filmed(light) * 1.1
