@@ -84,3 +84,11 @@ def test_fused_resizing_equals_the_definition(seed):
 def test_the_fused_blur_equals_the_definition(shape):
     values = torch.from_numpy(rng().random(shape))
     assert torch.allclose(planes.blur(values.float(), 4), planes.blur(values, 4).float())
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 40, 70), (3, 5, 2), (1, 1, 1, 30)])
+@pytest.mark.parametrize("size", [3, 15])
+def test_the_fused_local_mean_equals_the_definition(shape, size):
+    values = torch.from_numpy(rng().random(shape))
+    fused = planes.local_mean(values.float(), size)
+    assert torch.allclose(fused, planes.local_mean(values, size).float())

@@ -80,6 +80,10 @@ def _array(planes: Tensor) -> Floats:
 
 def local_mean(planes: Tensor, size: int) -> Tensor:
     """The mean over the part of a size x size box that lies in the image."""
+    if suits_kernels(planes):
+        taps = torch.ones(size)
+        pixels = filtering.filtered(torch.ones(planes.shape[-2:]), taps, taps)
+        return filtering.filtered(planes, taps, taps).div_(pixels)
     radius = size // 2
     rows = F.avg_pool2d(planes, (1, size), stride=1, padding=(0, radius), count_include_pad=False)
     return F.avg_pool2d(rows, (size, 1), stride=1, padding=(radius, 0), count_include_pad=False)

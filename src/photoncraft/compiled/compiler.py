@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 Function = TypeVar("Function", bound=Callable[..., object])
 
 Floats = NDArray[np.float32]  # contiguous, of the shape that a docstring gives
+Doubles = NDArray[np.float64]  # likewise
 Flat = NDArray[np.float32]  # one axis: rows end to end, with slack after the last
 Mask = NDArray[np.bool_]  # contiguous, (Y, X)
 Offsets = NDArray[np.int64]  # places in a flat array, relative to some start
+
+ZERO = np.float32(0)  # a plain 0 would make numba compute in float64
 
 # A count that is a constant in the compiled code, so that loops over it unroll into registers. It
 # travels as a tuple's length, for each of which numba compiles anew. Read it with `len`.

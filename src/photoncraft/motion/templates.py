@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from photoncraft.motion.smoothing import FAINTEST_WEIGHT
+
 MEMORIES = (1, 3, 10, 40)  # frames over which a template's weights fall by e
-FAINTEST_WEIGHT = 1e-6
 DAMPING = 0.08  # limits how far differences between neighbours are extrapolated
 
 

@@ -1,10 +1,9 @@
 """An image as blocks of 8 x 8 pixels, and the power of each block at each frequency."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import fft
 
-from photoncraft.compiled.compiler import Offsets, inlined, kernel, unsigned
+from photoncraft.compiled.compiler import Doubles, Offsets, inlined, kernel, unsigned
 
 BLOCK = 8  # pixels
 # Each DCT coefficient's higher frequency: 0 is a block's mean, and 7 its finest detail.
@@ -12,8 +11,6 @@ RADIUS = np.indices((BLOCK, BLOCK)).max(axis=0)
 OFF_AXIS = np.indices((BLOCK, BLOCK)).min(axis=0) > 0
 FINEST = np.indices((BLOCK, BLOCK)).min(axis=0) >= BLOCK // 2
 COSINES = np.ascontiguousarray(fft.dct(np.eye(BLOCK), axis=0, norm="ortho"))  # (frequency, pixel)
-
-Doubles = NDArray[np.float64]
 
 
 def blocks(images: np.ndarray) -> np.ndarray:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from photoncraft.compiled.compiler import kernel
+from photoncraft.compiled.compiler import Doubles, kernel
 from photoncraft.compiled.threads import overlapped
 from photoncraft.data.axes import Layout
 from photoncraft.data.stack import Stack, movies
 from photoncraft.errors import InputError
-from photoncraft.noise.block_power import FINEST, Doubles, block_means
+from photoncraft.noise.block_power import FINEST, block_means
 from photoncraft.noise.blocks import FEWEST_BLOCKS, Fit, fit_blocks
 from photoncraft.noise.model import UNCORRELATED, NoiseModel, noise_models
 from photoncraft.noise.offset import checked_offset

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from photoncraft.compiled.compiler import Floats, inlined, kernel
+from photoncraft.compiled.compiler import ZERO, Floats, inlined, kernel
 
 # These are steps in the square root of photons, whose noise is 0.5 at any level.
 FAINTEST = 5  # a fainter hit leaves no ghost
@@ -18,7 +18,6 @@ MOST_HIT = 0.002  # the fraction of a plane. Any more are a sharp scene that mov
 SIDES = 4
 SIDES_OF_A_TRACK = 2
 AROUND = np.indices((3, 3)).reshape(2, -1, 1) - 1
-_DARK = float32(0)  # a plain 0 would make numba compute in float64
 
 
 def find_hits(photons: np.ndarray, nearby: Iterator[np.ndarray]) -> np.ndarray | None:
@@ -89,7 +88,7 @@ def _low_sides_of_peaks(photons: Floats) -> NDArray[np.uint8]:
 
 @inlined
 def _is_far_over(value: float32, other: float32) -> bool:
-    return np.sqrt(max(value, _DARK)) - np.sqrt(max(other, _DARK)) > float32(FAINTEST)
+    return np.sqrt(max(value, ZERO)) - np.sqrt(max(other, ZERO)) > float32(FAINTEST)
 
 
 @inlined
@@ -97,10 +96,10 @@ def _low_sides(photons: Floats, y: int, x: int) -> int:
     """Of one pixel. Beyond the plane it is dark."""
     value = photons[y, x]
     sides = (
-        photons[y - 1, x] if y > 0 else _DARK,
-        photons[y + 1, x] if y + 1 < photons.shape[0] else _DARK,
-        photons[y, x - 1] if x > 0 else _DARK,
-        photons[y, x + 1] if x + 1 < photons.shape[1] else _DARK,
+        photons[y - 1, x] if y > 0 else ZERO,
+        photons[y + 1, x] if y + 1 < photons.shape[0] else ZERO,
+        photons[y, x - 1] if x > 0 else ZERO,
+        photons[y, x + 1] if x + 1 < photons.shape[1] else ZERO,
     )
     if value < max(sides):
         return 0
@@ -120,4 +119,4 @@ def _background(photons: Floats, y: int, x: int) -> float32:
     last_column = photons.shape[1] - 1
     down = min(photons[abs(y - 2), x], photons[last_row - abs(last_row - y - 2), x])
     across = min(photons[y, abs(x - 2)], photons[y, last_column - abs(last_column - x - 2)])
-    return max(min(down, across), _DARK)
+    return max(min(down, across), ZERO)

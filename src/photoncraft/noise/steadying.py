@@ -1,16 +1,15 @@
 """Moving a few frames onto one another by whole pixels, so that motion does not pass for noise."""
 
 import math
-from functools import reduce
 
 import numpy as np
 import torch
 from scipy import fft
 
-from photoncraft.compiled.compiler import kernel
-from photoncraft.compiled.filtering import filtered
+from photoncraft.compiled.compiler import Doubles, kernel
 from photoncraft.motion.patches import PATCH, aligned
-from photoncraft.noise.block_power import BLOCK, Doubles
+from photoncraft.noise.block_power import BLOCK
+from photoncraft.planes import binned, local_mean
 
 SEARCH_SIDE = 128  # pixels: a larger frame is binned
 FINEST_DETAIL = 3  # binned pixels: anything finer is mostly noise
@@ -64,7 +63,7 @@ def _whole_frame_shifts(frames: np.ndarray, references: np.ndarray) -> np.ndarra
     if min(frames.shape[2:]) < 2 * BLOCK:
         return shifts
     binning = math.ceil(min(frames.shape[2:]) / SEARCH_SIDE)
-    details = _detail(np.array([_binned(images, binning) for images in (references, *frames)]))
+    details = _detail(np.array([_whole_cells(images, binning) for images in (references, *frames)]))
     fixed = details[0]
     moving = details[1:]
     best = _peak(moving, fixed)
@@ -105,11 +104,10 @@ def _is_plain(shift: np.ndarray, moving: np.ndarray, fixed: np.ndarray) -> bool:
     return bool(left_over < PLAIN_MATCH * min(staying, unrelated))
 
 
-def _binned(images: np.ndarray, binning: int) -> np.ndarray:
-    """The sums of the whole cells of (site, Y, X)."""
+def _whole_cells(images: np.ndarray, binning: int) -> np.ndarray:
+    """The means of the whole cells of (site, Y, X)."""
     height, width = np.array(images.shape[1:]) // binning * binning
-    rows = reduce(np.add, (images[:, start:height:binning] for start in range(binning)))
-    return reduce(np.add, (rows[..., start:width:binning] for start in range(binning)))
+    return binned(torch.from_numpy(images[:, :height, :width]), binning).numpy()
 
 
 def _detail(frames: np.ndarray) -> np.ndarray:
@@ -123,15 +121,8 @@ def _detail(frames: np.ndarray) -> np.ndarray:
         frames = np.where(known, frames, total / known.sum((-2, -1), keepdims=True).clip(1))
     centred = frames - frames.mean((-2, -1), keepdims=True)
     largest = abs(centred).max((0, -2, -1), keepdims=True)
-    scaled = (centred / np.where(largest, largest, 1)).astype("f4")
-    return _box_mean(scaled, FINEST_DETAIL) - _box_mean(scaled, SHADING)
-
-
-def _box_mean(images: np.ndarray, size: int) -> np.ndarray:
-    """Over the part of the box that lies inside."""
-    taps = torch.ones(size)
-    sums = filtered(torch.from_numpy(images), taps, taps)
-    return sums.numpy() / filtered(torch.ones(images.shape[-2:]), taps, taps).numpy()
+    scaled = torch.from_numpy(centred / np.where(largest, largest, 1)).float()
+    return (local_mean(scaled, FINEST_DETAIL) - local_mean(scaled, SHADING)).numpy()
 
 
 def _overlap(shift: np.ndarray) -> tuple[slice, ...]:

@@ -10,6 +10,7 @@ from numpy import float32
 
 from photoncraft.compiled import simd
 from photoncraft.compiled.compiler import (
+    ZERO,
     Flat,
     Floats,
     StaticCount,
@@ -24,7 +25,6 @@ from photoncraft.networks._kernels.flux_cpu import PackedFilters
 from photoncraft.networks.diffusion import ROOT_GUARD
 
 LEAST_VARIANCE = 1e-20  # windows that wrap round a row's end must not divide by zero either
-_ZERO = float32(0)  # a plain 0 would make numba compute in float64
 
 
 class Stage(NamedTuple):
@@ -166,8 +166,8 @@ def forward(
             after = out[frame, y]
             for x in range(len(after)):
                 weight = lam * mean[x]
-                shifted = before[x] - flux[x] + lam * min(photons[x], _ZERO) - weight
-                root = _root(shifted, weight, max(photons[x], _ZERO))
+                shifted = before[x] - flux[x] + lam * min(photons[x], ZERO) - weight
+                root = _root(shifted, weight, max(photons[x], ZERO))
                 after[x] = (shifted + root) * float32(1 / 2)
                 if is_training:
                     shifted_out[frame, unsigned(y), x] = shifted
@@ -207,13 +207,13 @@ def _poisson_step_backward(
     for y in range(height):
         for x in range(width):
             window = unsigned((y + margin // 2) * stride + margin // 2 + x)
-            positive = max(photons[y, x], _ZERO)
+            positive = max(photons[y, x], ZERO)
             weight = lam * means[window]
             over_root = d_estimate[y, x] / _root(shifted[y, x], weight, positive)
             d_shifted = (d_estimate[y, x] + shifted[y, x] * over_root) * float32(1 / 2)
             d_weight = positive * over_root - d_shifted
             d_photons[y, x] += weight * over_root if photons[y, x] > 0 else lam * d_shifted
-            d_lam += d_weight * means[window] + d_shifted * min(photons[y, x], _ZERO)
+            d_lam += d_weight * means[window] + d_shifted * min(photons[y, x], ZERO)
             d_estimate[y, x] = d_shifted
             d_means[window] = d_weight * lam
             d_total[unsigned((y + margin) * stride + margin + x)] = -d_shifted
@@ -234,14 +234,14 @@ def _local_noise_backward(
     """Turn `d_means` into the gradient for the plain box mean, and return that for the floor."""
     floor = stage.floors[scale]
     level = stage.level
-    d_floor = _ZERO
+    d_floor = ZERO
     for at in range(len(means) - SLACK):
         d_variance = d_sigma[at] / (float32(2) * sigma[at])
-        d_mean = _ZERO if level else d_means[at] + d_variance * relative_variance[at]
+        d_mean = ZERO if level else d_means[at] + d_variance * relative_variance[at]
         d_relative_variance[at] += d_variance * means[at] + d_mean * floor
         d_floor += d_mean * relative_variance[at]
         was_positive = means[at] > floor * relative_variance[at]
-        d_means[at] = d_mean if was_positive else _ZERO
+        d_means[at] = d_mean if was_positive else ZERO
     return d_floor
 
 
